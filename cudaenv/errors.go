@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/native/cuda"
 )
 
 var (
-	// ErrClosed means that the environment, an event or a graph has been closed.
-	ErrClosed = errors.New("already closed")
+	// ErrClosed means that the environment, an event or a graph has been closed. It is the same error as mpienv.ErrClosed
+	// and umpool.ErrClosed.
+	ErrClosed = closed.Err
 	// ErrFreed means that a buffer has been freed.
 	ErrFreed = errors.New("the buffer has been freed")
 )

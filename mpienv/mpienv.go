@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/deadline"
 	"github.com/taenv/taenv/internal/native/mpi"
 )
 
 var (
 	// ErrClosed is matched by the error of a call made after Close or Free, or cut short by one.
-	ErrClosed = errors.New("closed")
+	ErrClosed = closed.Err
 	// ErrAbandoned is matched by the error of an operation that was given up while MPI had it in hand, and by the
 	// errors of the calls that are refused because of it.
 	ErrAbandoned = errors.New("abandoned")

@@ -17,7 +17,7 @@ func (p *Pool) Close() error {
 	p.slowMu.Lock()
 	defer p.slowMu.Unlock()
 	if p.closed {
-		return p.errorf("close: %w", ErrClosed)
+		return p.errorf("close: %w", errPoolClosed)
 	}
 	p.closed = true
 	p.setSurplusChecks(0) // which now turns the fast paths off

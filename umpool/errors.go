@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/text"
 )
 
@@ -12,13 +13,14 @@ var (
 	// ErrExhausted means that neither the pool, its limit nor its source has room for a request.
 	ErrExhausted = errors.New("out of memory")
 	// ErrClosed means that the pool has been closed.
-	ErrClosed = errors.New("pool is closed")
+	ErrClosed = closed.Err
 	// ErrLeak means that blocks were still allocated at Close.
 	ErrLeak = errors.New("memory leak")
 	// ErrBadBlock means that a block was freed twice, into the wrong pool, or without having been allocated.
 	ErrBadBlock = errors.New("bad block")
 
-	errOverLimit = errors.New("over the limit")
+	errOverLimit  = errors.New("over the limit")
+	errPoolClosed = fmt.Errorf("pool is %w", ErrClosed)
 )
 
 func (p *Pool) errorf(format string, args ...any) error {

@@ -64,7 +64,7 @@ func (p *Pool) FreeOn(b Block, streams ...Stream) error {
 // freeOnAny is FreeOn for every case: nil streams, several streams, a stream that is new to the arena, and bad blocks.
 func (p *Pool) freeOnAny(b Block, streams []Stream) error {
 	if p.closing.Err() != nil {
-		return p.errorf("free: %w", ErrClosed)
+		return p.errorf("free: %w", errPoolClosed)
 	}
 	s, a := b.span, b.span.arena
 	marks := make([]streamMark, 0, 4)
@@ -100,7 +100,7 @@ func (p *Pool) foreignBlockError(b Block) error {
 func (p *Pool) notLiveError(b Block) error {
 	switch {
 	case p.closing.Err() != nil:
-		return p.errorf("free: %w", ErrClosed)
+		return p.errorf("free: %w", errPoolClosed)
 	case b.span == p.empty:
 		return nil
 	}

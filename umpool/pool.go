@@ -155,7 +155,7 @@ func (p *Pool) AllocOn(ctx context.Context, s Stream, size int64) (Block, error)
 func (p *Pool) allocSpecialSize(size int64) (Block, error) {
 	switch {
 	case p.closing.Err() != nil:
-		return Block{}, p.errorf("allocate: %w", ErrClosed)
+		return Block{}, p.errorf("allocate: %w", errPoolClosed)
 	case size < 0:
 		return Block{}, p.errorf("allocate %d bytes: the size must not be negative", size)
 	case size > 0:

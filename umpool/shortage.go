@@ -54,7 +54,7 @@ func (p *Pool) reclaimAndAlloc(ctx context.Context, r *request) (Block, *streamW
 		defer q.noBorrowing.Store(false)
 	}
 	if p.closing.Err() != nil {
-		return Block{}, nil, p.errorf("allocate: %w", ErrClosed)
+		return Block{}, nil, p.errorf("allocate: %w", errPoolClosed)
 	}
 	r.short, r.splitIdle = true, true
 	// The others come first: an expandable pool's own free pages may be part of the room that it needs.

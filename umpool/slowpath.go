@@ -98,7 +98,7 @@ func (p *Pool) Trim() (int64, error) {
 	p.slowMu.Lock()
 	defer p.slowMu.Unlock()
 	if p.closed {
-		return 0, p.errorf("trim: %w", ErrClosed)
+		return 0, p.errorf("trim: %w", errPoolClosed)
 	}
 	p.collect()
 	p.takeBackLoans(true)

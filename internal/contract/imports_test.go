@@ -49,14 +49,17 @@ var layers = [][]string{
 	{"cudaenv"},
 	{"internal/job"},
 	{"internal/reporting"},
+	{"internal/comm"},
 	{"mpienv"},
+	{"internal/ranks"},
+	{"internal/watch"},
 	{"internal/node"},
 	{"internal/device"},
 	{"internal/native"},
 	{"devmap", "umpool"},
 	{"internal/launcher"},
 	{"internal/cpuset", "internal/localsocket", "internal/outfile"},
-	{"cudaenv/report", "internal/deadline", "internal/exitstatus", "internal/procfs", "internal/text", "internal/warning"},
+	{"cudaenv/report", "internal/closed", "internal/deadline", "internal/exitstatus", "internal/procfs", "internal/text", "internal/warning"},
 }
 
 // layerOf returns the line and the entry that cover a package. Lower lines come first, for the sake of cudaenv/report.
