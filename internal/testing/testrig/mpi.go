@@ -30,7 +30,7 @@ type MPI struct {
 	Srun     bool   // jobs are started by the srun of a private Slurm, not by Launcher
 }
 
-// MPIs returns the installed Open MPI and MPICH, and skips the test if there is neither.
+// MPIs returns the installed Open MPI and MPICH, in that order, and skips the test if there is neither.
 //
 // TA_TEST_MPI replaces them with a comma-separated list of [srun:]MPIRUN[=LIBRARY], where MPIRUN is a name or a path.
 func MPIs(t testing.TB) []MPI {
@@ -43,18 +43,37 @@ func MPIs(t testing.TB) []MPI {
 	return slices.Clone(found)
 }
 
-// EachMPI runs test as a subtest for each of MPIs.
+// EachMPI runs test as a subtest for each MPI that TA_TEST_MPI names. Without that variable it takes the first of MPIs
+// alone, which keeps the tests quick; scripts/mpi-matrix runs them under the others.
 func EachMPI(t *testing.T, test func(*testing.T, MPI)) {
 	t.Helper()
-	for _, m := range MPIs(t) {
+	mpis := MPIs(t)
+	if namedMPIs == "" {
+		mpis = mpis[:1]
+	}
+	runUnder(t, mpis, test)
+}
+
+// EveryMPI runs test as a subtest for all of MPIs. It is for smoke tests, and for tests of what differs between MPIs.
+func EveryMPI(t *testing.T, test func(*testing.T, MPI)) {
+	t.Helper()
+	runUnder(t, MPIs(t), test)
+}
+
+func runUnder(t *testing.T, mpis []MPI, test func(*testing.T, MPI)) {
+	t.Helper()
+	for _, m := range mpis {
 		t.Run(m.Name, func(t *testing.T) { test(t, m) })
 	}
 }
 
+// namedMPIs is read once, before any test clears the environment.
+var namedMPIs = os.Getenv("TA_TEST_MPI")
+
 var findMPIs = sync.OnceValues(func() ([]MPI, error) {
 	var found []MPI
-	if list := os.Getenv("TA_TEST_MPI"); list != "" {
-		for entry := range strings.SplitSeq(list, ",") {
+	if namedMPIs != "" {
+		for entry := range strings.SplitSeq(namedMPIs, ",") {
 			m, err := describe(strings.TrimSpace(entry))
 			if err != nil {
 				return nil, fmt.Errorf("TA_TEST_MPI: %w", err)

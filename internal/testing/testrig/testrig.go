@@ -1,4 +1,4 @@
-// Package testrig builds programs for tests and runs them as jobs: alone, under each installed MPI, or under a
+// Package testrig builds programs for tests and runs them as jobs: alone, under an installed MPI, or under a
 // private Slurm.
 //
 // Tests also run from prebuilt binaries on machines without Go or the source tree, so a rank's program is normally

@@ -76,7 +76,7 @@ func TestNodesAndRankEnv(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts several MPI jobs")
 	}
-	EachMPI(t, func(t *testing.T, m MPI) {
+	EveryMPI(t, func(t *testing.T, m MPI) {
 		exe := m.Program(t, "leaders", source(leaders))
 		for name, job := range map[string]Job{
 			"one":           {Ranks: 2},
