@@ -99,7 +99,7 @@ func TestStartUpTrafficGrowsWithTheNodeAndNotWithTheJob(t *testing.T) {
 	eachMPI(t, func(t *testing.T, m testrig.MPI) {
 		traffic := func(nodes ...int) (collectives, bytes int) {
 			j := job(t, withGPUs(2), 0, "traffic")
-			j.Nodes = nodes
+			j.Nodes, j.Argv = nodes, mpiowner.CountTraffic(t, m, j.Argv)
 			must(fmt.Sscan(succeed(t, m.Run(t, j)), &collectives, &bytes))
 			return collectives, bytes
 		}

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/taenv/taenv/cudaenv"
-	"github.com/taenv/taenv/internal/native/mpi"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
 	"github.com/taenv/taenv/internal/testing/mpiowner"
 	"github.com/taenv/taenv/mpienv"
@@ -94,7 +93,7 @@ func printOwnReport(ctx context.Context, env *cudaenv.Env) error {
 
 func printTraffic(_ context.Context, env *cudaenv.Env) error {
 	if env.World().Rank() == 0 {
-		fmt.Println(mpi.Traffic())
+		fmt.Println(mpiowner.Traffic())
 	}
 	return nil
 }

@@ -1,11 +1,11 @@
 package mpienv
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"unsafe"
 
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/ranks"
 )
 
 // NoPeer stands for the missing neighbour at the edge of a domain: sending to it does nothing, and receiving from it
@@ -15,7 +15,7 @@ const NoPeer = -1
 // Send sends buf to the rank to, and returns once buf may be reused, which may be only after the message is received.
 // Tags start at 0, and every MPI allows at least 32767. Messages between two ranks with one tag arrive in order.
 func Send[T any](ctx context.Context, c *Comm, buf []T, to, tag int) error {
-	return wrap("send", c.transfer(ctx, make([]mpi.Message, 1), SendTo(buf, to, tag)))
+	return ranks.Wrap("send", c.core().Transfer(ctx, make([]mpi.Message, 1), ranks.NewTransfer(ranks.Send, buf, to, tag)))
 }
 
 // Receive waits for a message with the tag from the rank from, stores it at the start of buf, and returns how many
@@ -23,31 +23,27 @@ func Send[T any](ctx context.Context, c *Comm, buf []T, to, tag int) error {
 // nothing is lost, and a later Receive gets it.
 func Receive[T any](ctx context.Context, c *Comm, buf []T, from, tag int) (n int, err error) {
 	var received [1]mpi.Message
-	in := receiveUpTo(buf, from, tag)
-	if err := c.transfer(ctx, received[:], in); err != nil {
-		return 0, wrap("receive", err)
+	if err := c.core().Transfer(ctx, received[:], ranks.NewTransfer(ranks.ReceiveUpTo, buf, from, tag)); err != nil {
+		return 0, ranks.Wrap("receive", err)
 	}
-	return received[0].Size / in.buffer.ElementSize, nil
+	return received[0].Size / int(unsafe.Sizeof(buf[0])), nil
 }
 
 // ReceiveNew is Receive for a message of unknown length, which it returns in a new slice.
 func ReceiveNew[T any](ctx context.Context, c *Comm, from, tag int) ([]T, error) {
-	data, _, err := receiveNew[T](ctx, c, receiveUpTo[T](nil, from, tag))
+	data, _, err := receiveNew[T](ctx, c, ranks.ReceiveNew, from, tag)
 	return data, err
 }
 
 // ReceiveAny is ReceiveNew for a message from any rank, and also returns that rank.
 func ReceiveAny[T any](ctx context.Context, c *Comm, tag int) (data []T, from int, err error) {
-	in := receiveUpTo[T](nil, 0, tag)
-	in.anySource = true
-	return receiveNew[T](ctx, c, in)
+	return receiveNew[T](ctx, c, ranks.ReceiveAny, 0, tag)
 }
 
-func receiveNew[T any](ctx context.Context, c *Comm, in Transfer) ([]T, int, error) {
+func receiveNew[T any](ctx context.Context, c *Comm, mode ranks.Mode, from, tag int) ([]T, int, error) {
 	var received [1]mpi.Message
-	in.anyLength = true
-	if err := c.transfer(ctx, received[:], in); err != nil {
-		return nil, NoPeer, wrap("receive", err)
+	if err := c.core().Transfer(ctx, received[:], ranks.NewTransfer[T](mode, nil, from, tag)); err != nil {
+		return nil, NoPeer, ranks.Wrap("receive", err)
 	}
 	return mpi.FromBytes[T](received[0].Spilled), received[0].Source, nil
 }
@@ -56,47 +52,31 @@ func receiveNew[T any](ctx context.Context, c *Comm, in Transfer) ([]T, int, err
 // The two slices may overlap. After an error, the message may have been sent all the same.
 func SendReceive[T any](ctx context.Context, c *Comm, send []T, to int, receive []T, from, tag int) (n int, err error) {
 	var received [2]mpi.Message
-	in := receiveUpTo(receive, from, tag)
-	if err := c.transfer(ctx, received[:], SendTo(send, to, tag), in); err != nil {
-		return 0, wrap("send and receive", err)
+	out, in := ranks.NewTransfer(ranks.Send, send, to, tag), ranks.NewTransfer(ranks.ReceiveUpTo, receive, from, tag)
+	if err := c.core().Transfer(ctx, received[:], out, in); err != nil {
+		return 0, ranks.Wrap("send and receive", err)
 	}
-	return received[1].Size / in.buffer.ElementSize, nil
+	return received[1].Size / int(unsafe.Sizeof(receive[0])), nil
 }
 
-func receiveUpTo[T any](buf []T, from, tag int) Transfer {
-	in := ReceiveFrom(buf, from, tag)
-	in.exact = false
-	return in
+// Transfer is one send or receive of an Exchange. It may be used again and again.
+type Transfer ranks.Transfer
+
+// SendTo describes a send of buf to a rank, or to NoPeer. The message is the same as Send's, so any receive may take it.
+func SendTo[T any](buf []T, rank, tag int) Transfer {
+	return Transfer(ranks.NewTransfer(ranks.Send, buf, rank, tag))
 }
 
-func (c *Comm) checkTransfer(t *Transfer) error {
-	switch {
-	case t.buffer.ElementSize == 0:
-		return errNoTransfer
-	case t.err != nil:
-		return t.err
-	case t.tag < 0 || t.tag > c.job.maxTag:
-		return fmt.Errorf("tag %d is out of range: want 0 to %d", t.tag, c.job.maxTag)
-	case t.peer == NoPeer:
-		return nil
-	case t.receives:
-		return c.checkRank("source", t.peer)
-	}
-	return cmp.Or(c.checkRank("destination", t.peer), checkCount(t.buffer))
+// ReceiveFrom describes a receive into buf from a rank, or from NoPeer. A message that is not exactly as long as buf is
+// discarded, with an error.
+func ReceiveFrom[T any](buf []T, rank, tag int) Transfer {
+	return Transfer(ranks.NewTransfer(ranks.ReceiveExactly, buf, rank, tag))
 }
 
-// checkMessage refuses what a receive has taken, if that is not what it asked for.
-func (t *Transfer) checkMessage(m mpi.Message) error {
-	size := t.buffer.ElementSize
-	switch {
-	case m.Spilled == nil:
-		return nil
-	case !t.anyLength:
-		return fmt.Errorf("a message of %d bytes from rank %d with tag %d does not fit %d elements of %d bytes, and was discarded",
-			m.Size, m.Source, t.tag, t.buffer.Len(), size)
-	case m.Size%size != 0:
-		return fmt.Errorf("a message of %d bytes from rank %d with tag %d is not a whole number of elements of %d bytes, and was discarded",
-			m.Size, m.Source, t.tag, size)
-	}
-	return nil
+// Exchange performs sends and receives together, so that no order of them can deadlock, and returns when all are done.
+// It is not collective. Transfers with the same peer and tag match in the order given. A slice that is sent may overlap
+// one that is received into, and is sent as it was before the call. After an error, some of the transfers may be done.
+func Exchange(ctx context.Context, c *Comm, transfers ...Transfer) error {
+	same := unsafe.Slice((*ranks.Transfer)(unsafe.SliceData(transfers)), len(transfers))
+	return ranks.Wrap("exchange", c.core().Transfer(ctx, make([]mpi.Message, len(transfers)), same...))
 }

@@ -22,7 +22,7 @@ var (
 )
 
 func TestConstantsAndSignaturesMatchTheHeader(t *testing.T) {
-	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
+	testrig.EveryMPI(t, func(t *testing.T, m testrig.MPI) {
 		abi, want := MPICH, "MPICH"
 		switch {
 		case strings.HasSuffix(m.Name, "-abi"):
@@ -32,7 +32,7 @@ func TestConstantsAndSignaturesMatchTheHeader(t *testing.T) {
 		}
 		var table strings.Builder
 		for _, c := range constants {
-			value := fmt.Sprint(c.number(abi))
+			value := fmt.Sprint(c.numbers[abi])
 			if abi == OpenMPI && c.symbol != "" {
 				value = "&" + c.symbol
 			}
@@ -43,7 +43,7 @@ func TestConstantsAndSignaturesMatchTheHeader(t *testing.T) {
 			"table.h": {Data: []byte(table.String())},
 		})
 		result := testrig.Run(t, testrig.Job{Argv: []string{exe}})
-		assert.Equal(t, fmt.Sprintf("%s: %d constants agree\n", want, numConstants), result.Stdout, result)
+		assert.Equal(t, fmt.Sprintf("%s: %d constants agree\n", want, len(constants)), result.Stdout, result)
 	})
 }
 

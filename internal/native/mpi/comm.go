@@ -13,7 +13,7 @@ import (
 type Comm uintptr
 
 // World returns MPI_COMM_WORLD.
-func (l *Library) World() Comm { return Comm(l.values[commWorld]) }
+func (l *Library) World() Comm { return Comm(commWorld.value) }
 
 // Foreign returns the communicator that C code has converted to an integer, refusing what cannot be one.
 func (l *Library) Foreign(handle uintptr) (Comm, error) {
@@ -21,7 +21,7 @@ func (l *Library) Foreign(handle uintptr) (Comm, error) {
 		handle = uintptr(uint32(handle)) // a C int that was widened with its sign
 	}
 	switch {
-	case handle == l.values[commNull]:
+	case handle == commNull.value:
 		return 0, errors.New("it is MPI_COMM_NULL")
 	case !l.ABI.mayBeComm(handle):
 		return 0, fmt.Errorf("it is not an MPI_Comm of %s", l.Version)
@@ -56,7 +56,7 @@ func (l *Library) Twin(comm Comm) (Comm, error) {
 // Split is MPI_Comm_split. A negative color gives no communicator.
 func (l *Library) Split(comm Comm, color, key int32) (Comm, error) {
 	if color < 0 {
-		color = int32(l.values[undefined])
+		color = int32(undefined.value)
 	}
 	var result C.ta_comm
 	code := C.ta_mpi_split(C.ta_comm(comm), C.int(color), C.int(key), &result)
@@ -66,19 +66,19 @@ func (l *Library) Split(comm Comm, color, key int32) (Comm, error) {
 // SplitNode groups the ranks that can share memory, keeping their order.
 func (l *Library) SplitNode(comm Comm) (Comm, error) {
 	var result C.ta_comm
-	code := C.ta_mpi_split_type(C.ta_comm(comm), C.int(l.values[commTypeShared]), C.ta_info(l.values[infoNull]), &result)
+	code := C.ta_mpi_split_type(C.ta_comm(comm), C.int(commTypeShared.value), C.ta_info(infoNull.value), &result)
 	return l.created("MPI_Comm_split_type", code, result)
 }
 
 func (l *Library) created(function string, code C.int, result C.ta_comm) (Comm, error) {
-	if code != 0 || uintptr(result) == l.values[commNull] {
+	if code != 0 || uintptr(result) == commNull.value {
 		return 0, check(function, code)
 	}
 	return Comm(result), l.returnErrors(Comm(result))
 }
 
 func (l *Library) returnErrors(comm Comm) error {
-	return check("MPI_Comm_set_errhandler", C.ta_mpi_set_errhandler(C.ta_comm(comm), C.ta_errhandler(l.values[errorsReturn])))
+	return check("MPI_Comm_set_errhandler", C.ta_mpi_set_errhandler(C.ta_comm(comm), C.ta_errhandler(errorsReturn.value)))
 }
 
 // Free is MPI_Comm_free. After MPI_Finalize there is nothing left to free.

@@ -71,7 +71,7 @@ func TestCandidates(t *testing.T) {
 }
 
 func TestLoadFindsTheLaunchersLibraryWithoutStartingIt(t *testing.T) {
-	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
+	testrig.EveryMPI(t, func(t *testing.T, m testrig.MPI) {
 		result := m.Run(t, testrig.Job{Argv: testrig.Self("load")})
 		name := map[string]string{testrig.OpenMPI: "Open MPI v", testrig.MPICH: "MPICH "}[m.Family]
 		assert.Regexp(t, fmt.Sprintf(`^(%s%d\.\S+|MVAPICH \S+|Intel.*) /\S+/libmpi\S+ false\n$`, name, m.Major), result.Stdout, result)

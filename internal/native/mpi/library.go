@@ -1,8 +1,8 @@
 // Package mpi loads an MPI library at run time and calls it, with no mpi.h.
 //
 // It speaks three ABIs: Open MPI's, MPICH's and the standard one. Calls are checked but keep MPI's own rules for
-// blocking and threads; package mpienv adds ownership, deadlines and locking. What particular libraries get wrong is
-// dealt with in quirks.go and reduce.go.
+// blocking and threads; package ranks adds ownership, deadlines and locking. What particular libraries get wrong is
+// dealt with in quirks.go.
 package mpi
 
 /*
@@ -32,9 +32,6 @@ type Library struct {
 	Path    string
 	Version string // such as "Open MPI v4.1.6"
 	ABI     ABI
-
-	values       [numConstants]uintptr
-	replacements map[reduction]uintptr
 }
 
 var loaded struct {
@@ -98,7 +95,7 @@ func load(path string, by launcher.Info) (*Library, error) {
 	return l, nil
 }
 
-func (l *Library) identify() (err error) {
+func (l *Library) identify() error {
 	if missing := C.ta_mpi_bind(); missing != nil {
 		return fmt.Errorf("it lacks %s, and MPI 3 or later is needed", C.GoString(missing))
 	}
@@ -108,15 +105,14 @@ func (l *Library) identify() (err error) {
 	switch {
 	case C.ta_mpi_abi_version() >= 1:
 		l.ABI = Standard
-	case dl.Library{}.Symbol(constants[commWorld].symbol) != nil:
+	case dl.Library{}.Symbol(commWorld.symbol) != nil:
 		l.ABI = OpenMPI
 	case speaksMPICH(l.Version):
 		l.ABI = MPICH
 	default:
 		return fmt.Errorf("%q has neither Open MPI's ABI, nor MPICH's, nor the standard one", l.Version)
 	}
-	l.values, err = l.ABI.resolve()
-	return err
+	return l.ABI.resolve()
 }
 
 // Initialized reports whether MPI was ever started in this process.
@@ -129,7 +125,7 @@ func (l *Library) Finalized() bool { return bool(C.ta_mpi_finalized()) }
 // variables of the C environment. The caller's thread must be the one that calls Finalize.
 func (l *Library) Init() error {
 	var code C.int
-	keepSignals(func() { code = C.ta_mpi_init(C.int(l.values[threadMultiple])) })
+	keepSignals(func() { code = C.ta_mpi_init(C.int(threadMultiple.value)) })
 	if code != 0 {
 		return fmt.Errorf("MPI_Init_thread of %s failed with code %d", l.Version, code)
 	}
@@ -139,8 +135,8 @@ func (l *Library) Init() error {
 // Attach readies the running MPI for operations. It returns whether threads may call it at once, and the largest tag.
 func (l *Library) Attach() (concurrent bool, maxTag int, err error) {
 	var level, tag C.int
-	err = check("MPI_Query_thread", C.ta_mpi_limits(C.ta_comm(l.World()), C.int(l.values[tagUB]), &level, &tag))
-	return level >= C.int(l.values[threadMultiple]), int(tag), cmp.Or(err, l.replaceReductions())
+	err = check("MPI_Query_thread", C.ta_mpi_limits(C.ta_comm(l.World()), C.int(tagUB.value), &level, &tag))
+	return level >= C.int(threadMultiple.value), int(tag), cmp.Or(err, replaceReductions())
 }
 
 // Finalize shuts MPI down. It may spin until every rank has called it.

@@ -11,6 +11,8 @@ import "C"
 
 import (
 	"bytes"
+	"cmp"
+	"reflect"
 	"runtime"
 	"sync"
 	"unsafe"
@@ -18,7 +20,6 @@ import (
 
 // Operation is a non-blocking call. It is prepared, stepped until it is done or given up, and then released.
 type Operation struct {
-	library *Library
 	c       C.ta_mpi_operation
 	pins    runtime.Pinner
 	size    int
@@ -32,16 +33,16 @@ var spare = sync.Pool{New: func() any { return new(Operation) }}
 // Prepare sets up an operation, without calling MPI.
 func (l *Library) Prepare(comm Comm, spec *Spec) *Operation {
 	o := spare.Get().(*Operation)
-	o.library, o.c, o.size = l, C.ta_mpi_operation{}, len(spec.Send.Bytes)+len(spec.Receive.Bytes)
+	o.c, o.size = C.ta_mpi_operation{}, len(spec.Send.Bytes)+len(spec.Receive.Bytes)
 	o.c.kind, o.c.comm, o.c.peer, o.c.tag = C.int(spec.Kind), C.ta_comm(comm), C.int(spec.Peer), C.int(spec.Tag)
 	o.c.send, o.c.receive = o.pin(spec.Send.Bytes, 0), o.pin(spec.Receive.Bytes, 1)
 	typed := spec.Send
 	switch spec.Kind {
 	case Allreduce:
-		typed, o.c.send = spec.Receive, C.uintptr_t(l.values[inPlace])
+		typed, o.c.send = spec.Receive, C.uintptr_t(inPlace.value)
 	case Reduce:
 		if spec.Receive.Bytes != nil {
-			typed, o.c.send = spec.Receive, C.uintptr_t(l.values[inPlace])
+			typed, o.c.send = spec.Receive, C.uintptr_t(inPlace.value)
 			if spec.Peer != 0 && l.ABI == MPICH { // MPICH 4.0 crashes if a root other than rank 0 reduces in place
 				o.c.send = o.pin(bytes.Clone(typed.Bytes), 0)
 			}
@@ -52,36 +53,21 @@ func (l *Library) Prepare(comm Comm, spec *Spec) *Operation {
 		typed = spec.Receive
 		least, most := spec.sizesThatFit()
 		o.c.least, o.c.most, o.c.unit = C.ta_count(least), C.ta_count(most), C.ta_count(typed.ElementSize)
-		o.c.byte_type, o.c.source_offset = C.ta_datatype(l.values[Byte]), C.int(l.values[sourceOffset])
+		o.c.byte_type, o.c.source_offset = C.ta_datatype(datatypes[Byte].handle.value), C.int(sourceOffset.value)
 		if spec.Peer == AnySource {
-			o.c.peer = C.int(l.values[anySource])
+			o.c.peer = C.int(anySource.value)
 		}
 	}
 	o.setType(typed)
-	if spec.Op >= Sum {
-		o.c.op = C.ta_op(l.operation(spec.Op, typed.Type))
-	}
+	o.c.op = cmp.Or(replacements[spec.Op][typed.Type], C.ta_op(reductions[spec.Op].op.value))
 	if spec.Counts != nil {
 		o.c.counts, o.c.offsets = o.pin(AsBytes(spec.Counts), 0), o.pin(AsBytes(spec.Offsets), 0)
 	}
 	return o
 }
 
-// AsBytes returns the memory of a slice, whose elements must hold no pointers.
-func AsBytes[T any](s []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), uintptr(len(s))*unsafe.Sizeof(*new(T)))
-}
-
-// FromBytes undoes AsBytes. The memory must be aligned for T.
-func FromBytes[T any](b []byte) []T {
-	if len(b) == 0 {
-		return []T{}
-	}
-	return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), uintptr(len(b))/unsafe.Sizeof(*new(T)))
-}
-
 func (o *Operation) setType(b Buffer) {
-	o.c.count, o.c._type = C.int(min(b.Count(), MaxCount)), C.ta_datatype(o.library.values[b.Type])
+	o.c.count, o.c._type = C.int(min(b.Count(), MaxCount)), C.ta_datatype(datatypes[b.Type].handle.value)
 }
 
 // emptyBuffers gives empty buffers distinct addresses, because libraries refuse null and aliased ones even when empty.
@@ -106,7 +92,7 @@ func (l *Library) Run(comm Comm, spec *Spec) error {
 // HasMessages reports whether any message on comm waits for a receive. Like Step, it lets MPI move data.
 func (l *Library) HasMessages(comm Comm) (bool, error) {
 	var found C.int
-	err := check("MPI_Iprobe", C.ta_mpi_probe(C.ta_comm(comm), C.int(l.values[anySource]), C.int(l.values[anyTag]), &found))
+	err := check("MPI_Iprobe", C.ta_mpi_probe(C.ta_comm(comm), C.int(anySource.value), C.int(anyTag.value), &found))
 	return found != 0, err
 }
 
@@ -143,7 +129,7 @@ func (o *Operation) spill() {
 	size := int(o.c.message_size)
 	scratch := BytesBuffer(make([]byte, (size+15)&^15))
 	if len(scratch.Bytes) > MaxCount {
-		scratch.Type = Complex128
+		scratch.Type = reflect.Complex128
 	}
 	o.setType(scratch)
 	o.spilled, o.size = scratch.Bytes[:size:size], size

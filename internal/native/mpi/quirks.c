@@ -1,11 +1,10 @@
 #define _GNU_SOURCE
-#include "quirks.h"
+#include "shim.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <signal.h>
 #include <stddef.h>
-#include <stdint.h>
 
 static struct sigaction saved[NSIG];
 

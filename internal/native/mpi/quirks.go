@@ -1,9 +1,13 @@
 package mpi
 
-// #include "quirks.h"
+// #include "shim.h"
 import "C"
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 	"sync"
@@ -77,3 +81,48 @@ func shortVersion(text string) string {
 func speaksMPICH(version string) bool {
 	return strings.Contains(version, "MPICH") || strings.Contains(version, "MVAPICH") || strings.Contains(version, "Intel(R) MPI")
 }
+
+// replacements holds the MPI_Ops that replaceReductions has made, and 0 where the library's own is right.
+var replacements [len(reductions)][len(datatypes)]C.ta_op
+
+// replaceReductions makes our own operations, from reduce.c, for those that libraries get wrong without a word. Open MPI's
+// vector code saturates sums of 8 and 16 bits where its scalar code wraps them round, and MPICH 4.0 orders unsigned
+// integers as if they had a sign. Products of 8 and 16 bits are replaced with the sums, as they share that vector code.
+func replaceReductions() (err error) {
+	replace := func(op Reduction, which C.enum_ta_mpi_reduction, kinds ...reflect.Kind) {
+		for _, kind := range kinds {
+			if err == nil && replacements[op][kind] == 0 {
+				function := C.ta_mpi_reduction(which, C.int(datatypes[kind].size))
+				err = check("MPI_Op_create", C.ta_mpi_op_create(function, &replacements[op][kind]))
+			}
+		}
+	}
+	replace(Sum, C.TA_SUM, reflect.Int8, reflect.Uint8, reflect.Int16, reflect.Uint16)
+	replace(Product, C.TA_PRODUCT, reflect.Int8, reflect.Uint8, reflect.Int16, reflect.Uint16)
+	replace(Min, C.TA_MIN, reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64)
+	replace(Max, C.TA_MAX, reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64)
+	return err
+}
+
+// loadCrayTransport loads Cray's GPU transport layer, if MPICH_GPU_SUPPORT_ENABLED asks for it. Cray's compilers link
+// it ahead of libmpi, and without it MPI_Init aborts. The error matters only if the MPI turns out to be Cray's.
+func loadCrayTransport() error {
+	const variable = "MPICH_GPU_SUPPORT_ENABLED"
+	switch strings.ToLower(strings.TrimSpace(os.Getenv(variable))) {
+	case "", "0", "no", "off", "false":
+		return nil
+	}
+	var names []string
+	for _, name := range []string{"libmpi_gtl_cuda.so.0", "libmpi_gtl_cuda.so", "libmpi_gtl_hsa.so.0", "libmpi_gtl_hsa.so"} {
+		names = append(names, name)
+		if root := os.Getenv("CRAY_MPICH_ROOTDIR"); root != "" {
+			names = append(names, filepath.Join(root, "gtl", "lib", name))
+		}
+	}
+	if _, err := dl.Open("Cray's GPU transport layer", dl.Global, names...); err != nil {
+		return fmt.Errorf("%s is set, and %w: load the modules of your GPU's toolkit, or set %[1]s=0, since taenv does not need it", variable, err)
+	}
+	return nil
+}
+
+func (l *Library) isCray() bool { return strings.HasPrefix(l.Version, "CRAY") }

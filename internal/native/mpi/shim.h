@@ -17,7 +17,6 @@ enum ta_mpi_kind {
 	TA_REDUCE,
 	TA_ALLREDUCE,
 	TA_REDUCE_SCATTER,
-	TA_ALLGATHER,
 	TA_ALLGATHERV,
 	TA_GATHERV,
 	TA_SEND,
@@ -82,5 +81,10 @@ int ta_mpi_op_create(ta_user_function *function, ta_op *op);
 int ta_mpi_step(ta_mpi_operation *o, bool match_only);
 int ta_mpi_run(ta_mpi_operation *o);
 int ta_mpi_probe(ta_comm comm, int source, int tag, int *found);
+
+void ta_mpi_save_signals(void);
+void ta_mpi_restore_signals(void);
+const char *ta_mpi_file_of(void *symbol);
+void ta_mpi_run_exit_handlers(void *symbol);
 
 #endif

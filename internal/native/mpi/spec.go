@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"math"
+	"reflect"
 	"unsafe"
 )
 
@@ -18,7 +19,7 @@ const AnySource = math.MinInt
 type Buffer struct {
 	Bytes       []byte
 	ElementSize int
-	Type        Constant
+	Type        reflect.Kind // the datatype
 }
 
 // BytesBuffer returns a buffer whose elements are bytes.
@@ -31,16 +32,23 @@ func (b Buffer) Len() int { return len(b.Bytes) / b.ElementSize }
 func (b Buffer) Count() int { return b.CountOf(len(b.Bytes)) }
 
 // CountOf returns how many values of the buffer's datatype make up size bytes.
-func (b Buffer) CountOf(size int) int { return size / max(datatypeSizes[b.Type], 1) }
-
-// With returns a buffer of the same type over other memory.
-func (b Buffer) With(memory []byte) Buffer {
-	b.Bytes = memory
-	return b
-}
+func (b Buffer) CountOf(size int) int { return size / datatypes[b.Type].size }
 
 // Addr returns the address of the first byte.
 func (b Buffer) Addr() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b.Bytes))) }
+
+// AsBytes returns the memory of a slice, whose elements must hold no pointers.
+func AsBytes[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), uintptr(len(s))*unsafe.Sizeof(*new(T)))
+}
+
+// FromBytes undoes AsBytes. The memory must be aligned for T.
+func FromBytes[T any](b []byte) []T {
+	if len(b) == 0 {
+		return []T{}
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), uintptr(len(b))/unsafe.Sizeof(*new(T)))
+}
 
 // Kind is what an Operation does.
 type Kind int
@@ -52,7 +60,6 @@ const (
 	Reduce        Kind = C.TA_REDUCE         // Op, Peer; Receive at the root, and Send elsewhere
 	Allreduce     Kind = C.TA_ALLREDUCE      // Receive, Op
 	ReduceScatter Kind = C.TA_REDUCE_SCATTER // Send, Receive, Op, Counts
-	Allgather     Kind = C.TA_ALLGATHER      // Send, Receive
 	Allgatherv    Kind = C.TA_ALLGATHERV     // Send, Receive, Counts, Offsets
 	Gatherv       Kind = C.TA_GATHERV        // Send, Peer; at the root also Receive, Counts, Offsets
 	Send          Kind = C.TA_SEND           // Send, Peer, Tag
@@ -64,7 +71,7 @@ const (
 
 var kindNames = [...]string{
 	Barrier: "MPI's barrier", Broadcast: "MPI's broadcast", Reduce: "MPI's reduce", Allreduce: "MPI's allreduce",
-	ReduceScatter: "MPI's reduce-scatter", Allgather: "MPI's allgather", Allgatherv: "MPI's allgatherv", Gatherv: "MPI's gatherv",
+	ReduceScatter: "MPI's reduce-scatter", Allgatherv: "MPI's allgatherv", Gatherv: "MPI's gatherv",
 	Send: "MPI_Isend", Receive: "MPI_Imrecv", PostedReceive: "MPI_Irecv",
 }
 
@@ -78,7 +85,7 @@ type Spec struct {
 	Kind            Kind
 	Send, Receive   Buffer
 	Counts, Offsets []int32
-	Op              Constant
+	Op              Reduction
 	Peer, Tag       int
 	Exact           bool // a message that is shorter than the buffer does not fit
 }
@@ -90,7 +97,7 @@ func (s *Spec) Fits(size int) bool {
 }
 
 func (s *Spec) sizesThatFit() (least, most int) {
-	most = min(len(s.Receive.Bytes), MaxCount*datatypeSizes[s.Receive.Type])
+	most = min(len(s.Receive.Bytes), MaxCount*datatypes[s.Receive.Type].size)
 	if s.Exact {
 		return len(s.Receive.Bytes), most
 	}

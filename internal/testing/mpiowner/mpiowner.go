@@ -22,7 +22,10 @@ var sources embed.FS
 // Link returns a command line that runs argv with m's library linked in. It skips the test if m has no mpicc.
 func Link(t testing.TB, m testrig.MPI, argv []string) []string {
 	t.Helper()
-	library := m.Program(t, "libowner.so", sources, "-shared", "-fPIC")
+	return preload(m.Program(t, "libowner.so", sources, "-shared", "-fPIC"), argv)
+}
+
+func preload(library string, argv []string) []string {
 	return append([]string{"env", "LD_PRELOAD=" + library}, argv...)
 }
 

@@ -1,0 +1,171 @@
+package ranks
+
+import (
+	"context"
+	"hash/fnv"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/taenv/taenv/internal/native/mpi"
+)
+
+const (
+	boardCapacity = 32 << 10 // the most data in a slot
+	// In a reduction every rank reads every slot. Beyond this many bytes in all, MPI's algorithms are faster.
+	boardReductionBytes = 64 << 10
+)
+
+// board is memory shared by the ranks of a communicator that lies within one node. In a round each rank fills its own
+// slot and reads everyone's, which takes one transfer between caches where messages take several.
+//
+// Each rank has two slots, for odd and even rounds. It cannot begin round n+2 before all have begun round n+1, so nobody
+// is still reading the slot that it then overwrites.
+type board struct {
+	memory []byte
+	slots  [][2]slot // by rank
+	round  uint64
+	seen   int // the ranks below this have filled their slots for the round
+}
+
+type slot struct {
+	round atomic.Uint64 // written last
+	header
+	data [boardCapacity]byte // begins in the header's cache line
+	_    [80]byte            // slots begin at multiples of 128 bytes, since processors fetch lines in pairs
+}
+
+// machine is equal for processes that can probably share memory.
+var machine = sync.OnceValue(func() uint64 {
+	// Whatever cannot be read is left out. The key in the memory itself has the last word.
+	host, _ := os.Hostname()
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, _ := os.Readlink("/proc/self/ns/ipc")
+	hash := fnv.New64a()
+	_, _ = hash.Write(append(boot, host+namespace...))
+	return hash.Sum64()
+})
+
+// openBoard sets c.board on all ranks or on none. It is collective.
+func (c *Comm) openBoard(ctx context.Context) error {
+	size := c.size * int(unsafe.Sizeof([2]slot{}))
+	invitation := []struct{ id, key int }{{id: -1}}
+	var memory []byte
+	if c.rank == 0 {
+		invitation[0].key = rand.Int()
+		invitation[0].id, memory = createSegment(size, invitation[0].key)
+	}
+	all, err := c.round(ctx, header{signature: signature{length: machine()}}, &payload{data: mpi.AsBytes(invitation)})
+	if err == nil && all.agreed() {
+		if c.rank != 0 && invitation[0].id >= 0 {
+			memory = attachSegment(invitation[0].id, size, invitation[0].key)
+		}
+		all, err = c.round(ctx, header{signature: signature{refused: memory == nil}}, &payload{})
+	}
+	if err == nil && all.agreed() {
+		c.board = &board{memory: memory, slots: mpi.FromBytes[[2]slot](memory[:size])}
+	} else if memory != nil {
+		_ = unix.SysvShmDetach(memory) // it cannot fail for memory that is attached
+	}
+	return err
+}
+
+// createSegment makes size bytes of shared memory, followed by key, or returns -1 and nil. The segment is marked for
+// removal at once, so that it goes with its last process however that ends. Linux lets others attach it all the same.
+func createSegment(size, key int) (id int, memory []byte) {
+	id, err := unix.SysvShmGet(unix.IPC_PRIVATE, size+8, unix.IPC_CREAT|0o600)
+	if err != nil {
+		return -1, nil
+	}
+	memory, err = unix.SysvShmAttach(id, 0, 0)
+	_, _ = unix.SysvShmCtl(id, unix.IPC_RMID, nil) // it cannot fail for the segment's maker
+	if err != nil {
+		return -1, nil
+	}
+	mpi.FromBytes[int](memory[size:])[0] = key
+	return id, memory
+}
+
+// attachSegment returns the memory that createSegment made in another process, or nil.
+func attachSegment(id, size, key int) []byte {
+	memory, err := unix.SysvShmAttach(id, 0, 0)
+	if err != nil {
+		return nil
+	}
+	if len(memory) < size+8 || mpi.FromBytes[int](memory[size:])[0] != key {
+		_ = unix.SysvShmDetach(memory)
+		return nil
+	}
+	return memory
+}
+
+func (b *board) close() error {
+	if b == nil {
+		return nil
+	}
+	return unix.SysvShmDetach(b.memory)
+}
+
+func (b *board) slot(rank int) *slot { return &b.slots[rank][b.round%2] }
+
+// nextSlot returns the slot of the coming round, whose data the rank may fill in ahead of it.
+func (b *board) nextSlot(rank int) *slot { return &b.slots[rank][(b.round+1)%2] }
+
+// roomForPart returns how many bytes a slot has for each rank, or 0 if there is no board. It is a whole number of
+// elements of any Number.
+func (b *board) roomForPart() int {
+	if b == nil {
+		return 0
+	}
+	return boardCapacity / len(b.slots) &^ 15
+}
+
+// full reports whether every rank has filled its slot for this round.
+func (b *board) full() bool {
+	for b.seen < len(b.slots) && b.slot(b.seen).round.Load() == b.round {
+		b.seen++
+	}
+	return b.seen == len(b.slots)
+}
+
+// promptLooks is how often a rank looks at the board before it begins a proper wait: for a few microseconds.
+const promptLooks = 1000
+
+func (c *Comm) roundOnBoard(ctx context.Context, mine *header, p *payload) (header, error) {
+	b := c.board
+	b.round, b.seen = b.round+1, 0
+	own := b.slot(c.rank)
+	if p.combine != nil || p.root == c.rank {
+		copy(own.data[:], p.data)
+	}
+	own.header = *mine
+	own.round.Store(b.round)
+	for looks := 0; !b.full(); looks++ {
+		if looks < promptLooks {
+			continue
+		}
+		if err := c.wait(ctx, nil, b.full); err != nil {
+			return header{}, err
+		}
+	}
+
+	all := b.slot(0).header
+	for rank := 1; rank < c.size; rank++ {
+		all.add(&b.slot(rank).header)
+	}
+	switch {
+	case !all.agreed() || p.keep:
+	case p.combine != nil:
+		copy(p.data, b.slot(0).data[:])
+		for rank := 1; rank < c.size; rank++ {
+			p.combine(p.op, p.data, b.slot(rank).data[:len(p.data)])
+		}
+	case p.root != c.rank:
+		copy(p.data, b.slot(p.root).data[:])
+	}
+	return all, nil
+}

@@ -1,0 +1,27 @@
+package ranks
+
+import "math/rand/v2"
+
+// Limits that tests change.
+var (
+	FinalizeTimeout = &finalizeTimeout
+	LargestPiece    = &largestPiece
+)
+
+// NoBoards makes every rank seem to be on a machine of its own, until restore is called. That decides for good how the
+// communicators that have their first collective meanwhile hold their rounds.
+func NoBoards() (restore func()) {
+	was := machine
+	machine = rand.Uint64
+	return func() { machine = was }
+}
+
+// HasBoard reports whether the communicator holds its rounds in shared memory.
+func (c *Comm) HasBoard() bool { return c.board != nil }
+
+// Sleepers returns how many calls the poller is polling for.
+func (c *Comm) Sleepers() int {
+	c.job.poller.mu.Lock()
+	defer c.job.poller.mu.Unlock()
+	return len(c.job.poller.waiters)
+}
