@@ -30,7 +30,7 @@ func read(t *testing.T, path string) string {
 func eachPage(t *testing.T, test func(t *testing.T, path, text string)) {
 	paths, err := filepath.Glob(root + "/docs/*.md")
 	require.NoError(t, err)
-	for _, path := range append(paths, root+"/README.md") {
+	for _, path := range append(paths, root+"/README.md", root+"/CHANGELOG.md") {
 		t.Run(filepath.Base(path), func(t *testing.T) { test(t, path, read(t, path)) })
 	}
 }
@@ -107,6 +107,15 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheREADMEListsEveryPage(t *testing.T) {
+	_, table, _ := strings.Cut(read(t, root+"/README.md"), "\n## Manual\n")
+	paths, err := filepath.Glob(root + "/docs/*.md")
+	require.NoError(t, err)
+	for _, path := range paths {
+		assert.Contains(t, table, "(docs/"+filepath.Base(path)+")")
+	}
 }
 
 func TestEveryVariableIsDocumented(t *testing.T) {
