@@ -6,8 +6,8 @@
 // [Device.Capture] records work as a [Graph], which is launched as a whole. [Env.Report] tells how much memory every rank
 // has and uses.
 //
-// Any goroutine may call anything, and none needs to lock its thread. A call communicates only if its doc says
-// "collective"; every rank must then make it.
+// Any goroutine may call anything, and none needs to lock its thread. Every rank must make a call whose doc says
+// "collective". [Exchange] involves only the ranks that it names, and [Env.Abort] ends them all.
 //
 // MPI and the CUDA driver are loaded at run time. With no launcher the program is a job of one rank, and with no driver
 // it gets [BackendHost], on which everything but kernels works.

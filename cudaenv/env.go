@@ -4,30 +4,21 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/taenv/taenv/cudaenv/report"
-	"github.com/taenv/taenv/internal/device/fence"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/job"
 	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/mpienv"
 )
 
-// Env is this rank's GPU environment. A process has one at a time, and any goroutine may use it. Only the methods
-// that say "collective" communicate.
+// Env is this rank's GPU environment. A process has one at a time, and any goroutine may use it. Every rank must
+// call the methods that say "collective".
 type Env struct {
 	job      *job.Job
 	settings settings.Values
-	devices  []*Device
-	gate     gate
-	watcher  fence.Watcher
-	troubled atomic.Bool // some stream or buffer has had trouble; see spoil.go
-
-	recordings       atomic.Int32 // calls of Capture that are under way
-	recordingThreads sync.Map     // their threads' ids
+	core     *order.Env
 }
 
 // World returns the ranks of the environment: Config.Comm, or all. The environment's own traffic never crosses it.
@@ -37,10 +28,15 @@ func (e *Env) World() *mpienv.Comm { return e.job.World }
 func (e *Env) Node() *mpienv.Comm { return e.job.Node }
 
 // Device returns the first of Devices.
-func (e *Env) Device() *Device { return e.devices[0] }
+func (e *Env) Device() *Device { return (*Device)(e.core.Devices()[0]) }
 
 // Devices returns this rank's devices. There is at least one.
-func (e *Env) Devices() []*Device { return slices.Clone(e.devices) }
+func (e *Env) Devices() (all []*Device) {
+	for _, d := range e.core.Devices() {
+		all = append(all, (*Device)(d))
+	}
+	return all
+}
 
 // Backend returns BackendCUDA or BackendHost.
 func (e *Env) Backend() Backend { return Backend(e.settings.Backend) }
@@ -61,11 +57,19 @@ func (e *Env) Report(ctx context.Context) (*Report, error) { return e.reportTo(c
 func (e *Env) GatherReport(ctx context.Context) (*Report, error) { return e.reportTo(ctx, 0) }
 
 func (e *Env) reportTo(ctx context.Context, root int) (*Report, error) {
-	if err := e.gate.enter(); err != nil {
-		return nil, failed("report", err)
+	if err := e.core.CheckOpen(); err != nil {
+		return nil, order.Failed("report", err)
 	}
-	e.gate.leave()
 	return e.job.Report(ctx, root)
+}
+
+// Recover lets a program carry on after a failure that spoiled queued work, such as an aborted clique. It waits for all
+// queued work, and then takes the failure off every stream, and off the buffers that you name as still good.
+//
+// Any other spoiled buffer keeps its failure until Upload, Fill or CopyFrom overwrites all of it. A faulted kernel cannot be
+// recovered from.
+func (e *Env) Recover(ctx context.Context, stillGood ...AnyBuffer) error {
+	return e.core.Recover(ctx, appendCores(nil, stillGood))
 }
 
 // OnClose registers fn to run at the start of Close, while everything still works. It is for what was built on the
@@ -74,9 +78,9 @@ func (e *Env) reportTo(ctx context.Context, root int) (*Report, error) {
 func (e *Env) OnClose(fn func(context.Context) error) error {
 	switch {
 	case fn == nil:
-		return failed("register a function for Close", errNoFunction)
+		return order.Failed("register a function for Close", order.ErrNoFunction)
 	case !e.job.OnClose(fn):
-		return failed("register a function for Close", errEnvClosed)
+		return order.Failed("register a function for Close", order.ErrEnvClosed)
 	}
 	return nil
 }
@@ -90,9 +94,9 @@ func (e *Env) OnClose(fn func(context.Context) error) error {
 func (e *Env) Close() error {
 	first, leaks, err := e.job.Close()
 	if !first {
-		err = errEnvClosed
+		err = order.ErrEnvClosed
 	}
-	return failed("close", errors.Join(err, leaks))
+	return order.Failed("close", errors.Join(err, leaks))
 }
 
 // Abort ends the whole job at once, after printing err with this rank and its host, and saving this rank's figures if a

@@ -3,6 +3,7 @@ package cudaenv_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -42,9 +43,10 @@ func TestStreamsByIndexAndKey(t *testing.T) {
 		require.Equal(t, 5, d.NumStreams())
 		for key, index := range map[int]int{0: 0, 4: 4, 5: 0, 13: 3, -1: 4, math.MinInt: 2, math.MaxInt: 2} {
 			assert.Same(t, d.Stream(index), d.StreamFor(key))
-			assert.Equal(t, index, d.Stream(index).Index())
 		}
-		assert.Equal(t, []int{5, 6}, []int{d.H2D().Index(), d.D2H().Index()})
+		for index, s := range map[int]*cudaenv.Stream{0: d.Stream(0), 4: d.Stream(4), 5: d.H2D(), 6: d.D2H()} {
+			assert.ErrorContains(t, s.WaitMark(ctx, math.MaxUint64), fmt.Sprintf("wait for stream %d of", index))
+		}
 		assert.PanicsWithError(t, "runtime error: index out of range [5] with length 5", func() { d.Stream(5) })
 		assert.Panics(t, func() { d.Stream(-1) })
 	})

@@ -1,10 +1,8 @@
 package cudaenv
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/taenv/taenv/internal/closed"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/native/cuda"
 )
 
@@ -13,7 +11,7 @@ var (
 	// and umpool.ErrClosed.
 	ErrClosed = closed.Err
 	// ErrFreed means that a buffer has been freed.
-	ErrFreed = errors.New("the buffer has been freed")
+	ErrFreed = order.ErrFreed
 )
 
 // DriverError is a failed call of the CUDA driver. It reads "Op: Name: Text", and errors.Is matches two of them by
@@ -24,16 +22,3 @@ var (
 //	Name string // such as CUDA_ERROR_OUT_OF_MEMORY
 //	Text string
 type DriverError = cuda.Error
-
-// failed names the operation in err, and passes nil through.
-func failed(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("cudaenv: %s: %w", op, err)
-}
-
-var (
-	errNoFunction = errors.New("the function is nil")
-	errEnvClosed  = fmt.Errorf("the environment is %w", ErrClosed)
-)

@@ -1,107 +1,39 @@
 package cudaenv
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/device/order"
 )
 
 // Event is a point in a stream. Close it when it is no longer needed; the environment's Close takes those left over.
-type Event struct {
-	stream *Stream
-	event  backend.Event
-	mark   uint64
-	lease  lease
-}
+type Event order.Event
 
-var (
-	errNoEvent     = errors.New("no event: make one with Stream.Record")
-	errEventClosed = fmt.Errorf("the event is %w", ErrClosed)
-)
+func (e *Event) core() *order.Event { return (*order.Event)(e) }
 
 // Record returns an event that happens when the work queued so far has finished.
 func (s *Stream) Record() (*Event, error) {
-	e := &Event{stream: s}
-	err := s.submitUnrecorded(nil, func() (err error) {
-		if e.event, err = s.queue.Record(); err != nil {
-			return err
-		}
-		e.mark = s.Mark()
-		s.line.Request(e.mark)
-		s.device.adopt(e)
-		return nil
-	})
-	if err != nil {
-		return nil, failed("record an event", err)
-	}
-	return e, nil
+	e, err := s.core().Record()
+	return (*Event)(e), order.Failed("record an event", err)
 }
 
 // Await makes the work queued on s from now on wait for the event, which may be another stream's or device's. The
 // caller does not wait, and may close the event at once.
 func (s *Stream) Await(e *Event) error {
-	return failed("await an event", e.use(func() error {
-		return s.submitUnrecorded(nil, func() error {
-			err := s.queue.Await(e.event)
-			if err == nil {
-				s.dependOn(e.stream, e.mark)
-			}
-			return err
-		})
-	}))
+	return order.Failed("await an event", s.core().Await(e.core()))
 }
 
 // Wait returns when the event has happened, in the way of Stream.Wait.
-func (e *Event) Wait(ctx context.Context) error {
-	if err := e.use(func() error { return nil }); err != nil {
-		return failed("wait for an event", err)
-	}
-	return e.stream.waitForResults(ctx, e.mark)
-}
+func (e *Event) Wait(ctx context.Context) error { return e.core().Wait(ctx) }
 
 // Since waits for both events, which must be of one device, and returns the device's time from start to e.
 func (e *Event) Since(ctx context.Context, start *Event) (elapsed time.Duration, err error) {
-	if err := cmp.Or(start.Wait(ctx), e.Wait(ctx)); err != nil {
-		return 0, err
-	}
-	if start.stream.device != e.stream.device {
-		return 0, failed("time two events", errors.New("they are of different devices, whose clocks differ"))
-	}
-	err = e.use(func() error {
-		return start.use(func() (err error) {
-			elapsed, err = e.event.Since(start.event)
-			return err
-		})
-	})
-	return elapsed, failed("time two events", err)
+	return e.core().Since(ctx, start.core())
 }
 
 // Handle returns the CUevent, or 0 on the host back end.
-func (e *Event) Handle() uintptr {
-	if e.event == nil {
-		return 0
-	}
-	return e.event.Handle()
-}
+func (e *Event) Handle() uintptr { return e.core().Handle() }
 
 // Close releases the event.
-func (e *Event) Close() error {
-	return failed("close an event", e.use(func() error {
-		e.lease.close(errEventClosed)
-		return nil
-	}))
-}
-
-// use runs fn while the driver's event cannot be destroyed.
-func (e *Event) use(fn func() error) error {
-	if e == nil || e.stream == nil {
-		return errNoEvent
-	}
-	return e.stream.device.withLease(e, &e.lease, fn)
-}
-
-func (e *Event) destroy() error { return e.event.Close() }
+func (e *Event) Close() error { return order.Failed("close an event", e.core().Close()) }

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taenv/taenv/cudaenv"
-	"github.com/taenv/taenv/internal/device/hook"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
 	"github.com/taenv/taenv/internal/testing/testrig"
 	"github.com/taenv/taenv/mpienv"
@@ -81,12 +81,13 @@ func (r *ring) oneWay(b *cudaenv.Buffer[uint32]) cudaenv.Transfer {
 	return cudaenv.ReceiveFrom(b, 0, 0)
 }
 
-func (r *ring) spoil(b cudaenv.AnyBuffer, err error) {
-	hooks, buffers := hook.Of(r.dev.Stream(0)), []hook.Buffer{b}
-	mark := must(hooks.Begin(buffers))
+func (r *ring) spoil(b *cudaenv.Buffer[uint32], err error) {
+	core, buffers := (*order.Stream)(r.dev.Stream(0)), []*order.Buffer{(*order.Buffer)(b)}
+	check(core.Begin(buffers))
+	mark := core.Mark()
 	release := hold(r, r.dev.Stream(0))
-	require.NoError(r, hooks.End(buffers))
-	hooks.Spoil(mark, err)
+	require.NoError(r, core.End(buffers))
+	core.Spoil(mark, err)
 	release()
 	require.NoError(r, r.env.Recover(ctx))
 }

@@ -11,9 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taenv/taenv/cudaenv"
-	"github.com/taenv/taenv/internal/device/hook"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
-	"github.com/taenv/taenv/umpool"
 )
 
 func capture(t testing.TB, d *cudaenv.Device, record func(*cudaenv.Stream) error) *cudaenv.Graph {
@@ -185,33 +183,6 @@ func TestAGraphRunsOnlyOnItsOwnDevice(t *testing.T) {
 	x := must(cudaenv.Make[int32](devices[1].UnifiedPool(), 1))
 	g := capture(t, devices[0], func(s *cudaenv.Stream) error { return errors.Join(x.Fill(s, 1), x.Free()) })
 	assert.ErrorContains(t, g.Launch(devices[1].Stream(0)), "recorded on device 0 and the stream is of device 1")
-}
-
-func TestAnotherPackageCanWrapAndEndAGraphsLaunches(t *testing.T) {
-	d := open(t, cudaenv.Config{}).Device()
-	var recorded hook.Graph
-	var streams []umpool.Stream
-	g := capture(t, d, func(s *cudaenv.Stream) error {
-		recorded = hook.Of(s).Recording()
-		for range 2 {
-			recorded.Attach("clique", func(s umpool.Stream, launch func() error) error {
-				streams = append(streams, s)
-				return launch()
-			})
-		}
-		return nil
-	})
-	require.NoError(t, g.Launch(d.Stream(1)))
-	assert.Equal(t, []umpool.Stream{d.Stream(1)}, streams)
-	recorded.Close(errAborted)
-	assert.ErrorIs(t, g.Launch(d.Stream(1)), errAborted)
-	assert.NoError(t, g.Close())
-
-	_, err := d.Capture(func(s *cudaenv.Stream) error {
-		hook.Of(s).Recording().Close(errAborted)
-		return nil
-	})
-	assert.ErrorIs(t, err, errAborted)
 }
 
 func TestAGraphRunsAsAWholeAmongOtherGoroutinesWork(t *testing.T) {

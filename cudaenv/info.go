@@ -1,10 +1,6 @@
 package cudaenv
 
-import (
-	"fmt"
-
-	"github.com/taenv/taenv/internal/native/cuda"
-)
+import "github.com/taenv/taenv/internal/device/kernel"
 
 // Info is what never changes about a device. On the host back end the limits are all zero.
 type Info struct {
@@ -27,35 +23,20 @@ type Info struct {
 	ConcurrentManagedAccess bool
 }
 
-func (i *Info) setProperties(p cuda.Properties) {
-	i.Major, i.Minor, i.Multiprocessors = p.Major, p.Minor, p.Multiprocessors
-	i.MaxThreadsPerBlock = p.MaxThreadsPerBlock
-	i.MaxBlock = Dim{p.MaxBlock[0], p.MaxBlock[1], p.MaxBlock[2]}
-	i.MaxGrid = Dim{p.MaxGrid[0], p.MaxGrid[1], p.MaxGrid[2]}
-	i.SharedBytesPerBlock, i.MaxSharedBytesPerBlock = p.SharedPerBlock, max(p.SharedPerBlock, p.SharedPerBlockOptIn)
-	i.ManagedMemory, i.ConcurrentManagedAccess = p.ManagedMemory, p.ConcurrentManagedAccess
+// Info returns the device's identity and limits.
+func (d *Device) Info() Info {
+	id, l := d.core().Identity(), kernel.On(d.core()).Limits()
+	return Info{
+		Ordinal: id.Ordinal, UUID: id.UUID, PCIBusID: id.PCIBusID, Name: id.Name, NUMANode: id.NUMANode, SharedBy: id.SharedBy,
+		Major: l.Major, Minor: l.Minor, Multiprocessors: l.Multiprocessors,
+		MaxThreadsPerBlock: l.MaxThreadsPerBlock, MaxBlock: Dim(l.MaxBlock), MaxGrid: Dim(l.MaxGrid),
+		SharedBytesPerBlock: l.SharedBytesPerBlock, MaxSharedBytesPerBlock: l.MaxSharedBytesPerBlock,
+		ManagedMemory: l.ManagedMemory, ConcurrentManagedAccess: l.ConcurrentManagedAccess,
+	}
 }
-
-func (i *Info) label() string { return fmt.Sprintf("device %d (%s, %s)", i.Ordinal, i.Name, i.UUID) }
 
 // Dim is a size in up to three dimensions. A Y or Z of 0 counts as 1.
 type Dim struct{ X, Y, Z int }
-
-func (d Dim) filled() Dim {
-	if d.Y == 0 {
-		d.Y = 1
-	}
-	if d.Z == 0 {
-		d.Z = 1
-	}
-	return d
-}
-
-func (d Dim) count() int { return d.X * d.Y * d.Z }
-
-func (d Dim) within(limit Dim) bool {
-	return min(d.X, d.Y, d.Z) >= 0 && d.X <= limit.X && d.Y <= limit.Y && d.Z <= limit.Z
-}
 
 // Geometry is the shape of a launch. A Grid.X of 0 launches nothing.
 type Geometry struct {
@@ -64,6 +45,10 @@ type Geometry struct {
 	// NeedsStride is set by Cover and CoverWith when the grid has fewer threads than were asked for, so that the kernel
 	// must loop over its elements with a stride of the whole grid.
 	NeedsStride bool
+}
+
+func (g *Geometry) core() *kernel.Geometry {
+	return &kernel.Geometry{Grid: kernel.Dim(g.Grid), Block: kernel.Dim(g.Block), SharedBytes: g.SharedBytes}
 }
 
 const defaultBlock = 256

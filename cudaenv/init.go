@@ -5,7 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/deadline"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/job"
 )
 
@@ -62,15 +64,17 @@ var (
 	latestMu sync.Mutex              // held while deciding whether to replace latest
 )
 
-func (a *attempt) isOpen() bool { return isDone(a.done) && a.err == nil && !isDone(a.env.job.Closed()) }
+func (a *attempt) isOpen() bool {
+	return closed.Is(a.done) && a.err == nil && !closed.Is(a.env.job.Closed())
+}
 
 func startOrJoin(ctx context.Context, cfg job.Config, mayRestart bool) (*Env, error) {
 	if a := latest.Load(); mayRestart && a != nil && a.isOpen() && a.env.job.IsClosing() && !waitFor(ctx, a.env.job.Closed()) {
-		return nil, failed("wait for Close", deadline.Err(ctx))
+		return nil, order.Failed("wait for Close", deadline.Err(ctx))
 	}
 	latestMu.Lock()
 	a := latest.Load()
-	over := a != nil && isDone(a.done) && !a.isOpen()
+	over := a != nil && closed.Is(a.done) && !a.isOpen()
 	starts := a == nil || over && mayRestart
 	if starts {
 		a = &attempt{done: make(chan struct{})}
@@ -80,27 +84,18 @@ func startOrJoin(ctx context.Context, cfg job.Config, mayRestart bool) (*Env, er
 
 	switch {
 	case starts:
-		env := new(Env)
+		env := &Env{core: new(order.Env)}
 		if env.job, a.err = job.Start(ctx, cfg, jobDevices{env}); a.err == nil {
 			a.env = env
 			openEnv.Store(env)
 		}
 		close(a.done)
 	case over && a.err == nil:
-		return nil, failed("get the instance", errEnvClosed)
+		return nil, order.Failed("get the instance", order.ErrEnvClosed)
 	case !waitFor(ctx, a.done):
-		return nil, failed("wait for Init", deadline.Err(ctx))
+		return nil, order.Failed("wait for Init", deadline.Err(ctx))
 	}
 	return a.env, a.err
-}
-
-func isDone(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
 }
 
 // waitFor reports false if ctx ends before done is closed.
@@ -109,5 +104,5 @@ func waitFor(ctx context.Context, done <-chan struct{}) bool {
 	case <-done:
 	case <-ctx.Done():
 	}
-	return isDone(done)
+	return closed.Is(done)
 }

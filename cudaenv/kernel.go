@@ -1,101 +1,76 @@
 package cudaenv
 
 import (
-	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
+	"reflect"
 
-	"github.com/taenv/taenv/internal/native/cuda"
+	"github.com/taenv/taenv/internal/device/kernel"
+	"github.com/taenv/taenv/internal/device/order"
 )
 
 // Kernel is a function loaded on one device. It lasts until the environment is closed.
-type Kernel struct {
-	device   *Device
-	module   *module
-	name     string
-	function cuda.Function
+type Kernel kernel.Kernel
 
-	launched      atomic.Uint64 // its place in the order of the device's launches, or 0
-	sharedAllowed atomic.Int64  // the dynamic shared memory that the driver allows at present
-	raising       sync.Mutex    // held while that is raised
-	checkedTypes  sync.Map      // from an argumentType to its error, or nil
+func (k *Kernel) core() *kernel.Kernel { return (*kernel.Kernel)(k) }
+
+// LoadKernel returns the kernel of that name in code, which is PTX, a cubin or a fatbin. The same code is loaded only
+// once on each device. The error of bad PTX ends with the compiler's log.
+func (d *Device) LoadKernel(code []byte, name string) (*Kernel, error) {
+	k, err := kernel.On(d.core()).Load(code, name)
+	return (*Kernel)(k), order.Failed(fmt.Sprintf("load kernel %q", name), err)
 }
 
-var errNoKernel = errors.New("no kernel: load one with Device.LoadKernel")
+// CompileKernel is LoadKernel for CUDA C, which NVRTC compiles for this device with the given options, such as "-DN=4".
+// The source may include the CUDA toolkit's headers.
+//
+// The name is written as in C++, such as "fill<float, 3>" or "physics::step". Kernels that are declared extern "C" share
+// one compilation of the source. Any other has its own, and so its own copy of the source's variables.
+//
+// If no NVRTC is installed that suits the GPU and the driver, the error matches errors.ErrUnsupported.
+func (d *Device) CompileKernel(source, name string, options ...string) (*Kernel, error) {
+	k, err := kernel.On(d.core()).Compile(source, name, options)
+	return (*Kernel)(k), order.Failed(fmt.Sprintf("load kernel %q", name), err)
+}
 
-func newKernel(d *Device, m *module, name string, function cuda.Function) *Kernel {
-	k := &Kernel{device: d, module: m, name: name, function: function}
-	k.sharedAllowed.Store(int64(d.info.SharedBytesPerBlock - function.StaticShared))
-	return k
+// Launch queues a kernel of this stream's device. Each argument is a *Buffer, a number of stated width (int32, float64,
+// uintptr for a raw address ...), a bool, or a struct or array of those without buffers.
+//
+// It refuses an int, a Go pointer, and a struct with a field that CUDA C would align differently. From CUDA 12.4 on it
+// also refuses a wrong number of arguments, and one of the wrong width.
+func (s *Stream) Launch(k *Kernel, g Geometry, args ...any) error {
+	return k.core().Launch(s.core(), g.core(), args, asBuffer, false)
+}
+
+// LaunchCooperative is Launch for a kernel whose blocks wait for each other, as with grid.sync() of CUDA's cooperative
+// groups. All its blocks must be able to run at once; Kernel.MaxOccupancy returns such a geometry.
+func (s *Stream) LaunchCooperative(k *Kernel, g Geometry, args ...any) error {
+	return k.core().Launch(s.core(), g.core(), args, asBuffer, true)
 }
 
 // Handle returns the CUfunction, for cgo code. To launch it, call the driver inside Stream.Do.
-func (k *Kernel) Handle() uintptr { return k.function.Handle() }
+func (k *Kernel) Handle() uintptr { return k.core().Handle() }
 
 // Occupancy returns how many blocks of the kernel one multiprocessor can run at once, if each has that many threads and
 // that much dynamic shared memory.
 func (k *Kernel) Occupancy(threads, sharedBytes int) (blocks int, err error) {
-	err = k.askOccupancy(threads, sharedBytes, func() (err error) {
-		blocks, err = k.function.Occupancy(threads, sharedBytes)
-		return err
-	})
-	return blocks, err
+	return k.core().Occupancy(threads, sharedBytes)
 }
 
 // MaxOccupancy returns the geometry that keeps most of the device's threads busy: the best size of block, and as many
 // blocks as can run at once. It suits LaunchCooperative, and kernels that loop with a stride of the whole grid.
-func (k *Kernel) MaxOccupancy(sharedBytes int) (g Geometry, err error) {
-	err = k.askOccupancy(1, sharedBytes, func() error {
-		threads, blocks, err := k.function.BestBlock(sharedBytes)
-		g = Geometry{Grid: Dim{blocks, 1, 1}, Block: Dim{threads, 1, 1}, SharedBytes: sharedBytes, NeedsStride: true}
-		return err
-	})
-	return g, err
+func (k *Kernel) MaxOccupancy(sharedBytes int) (Geometry, error) {
+	g, err := k.core().MaxOccupancy(sharedBytes)
+	return Geometry{Grid: Dim(g.Grid), Block: Dim(g.Block), SharedBytes: g.SharedBytes, NeedsStride: err == nil}, err
 }
 
-func (k *Kernel) askOccupancy(threads, sharedBytes int, ask func() error) error {
-	if k == nil || k.device == nil {
-		return failed("find the occupancy", errNoKernel)
+// Symbol returns a __device__ or __constant__ variable of the code that k came from, as a buffer of all its elements. The
+// name is written as in C++, such as "weights" or "physics::gravity". The buffer lasts as long as the kernel, and is not freed.
+//
+// Every launch of a kernel of that code counts as work on the buffer, so Upload and Download wait for those that are queued.
+func Symbol[T any](k *Kernel, name string) (*Buffer[T], error) {
+	b, err := k.core().Symbol(name, reflect.TypeFor[T]())
+	if err != nil {
+		return nil, order.Failed(fmt.Sprintf("find symbol %q", name), err)
 	}
-	return failed("find the occupancy of "+k.name, k.device.withContext(func(*cuda.Context) error {
-		if err := k.checkShape(Dim{1, 1, 1}, Dim{threads, 1, 1}, sharedBytes); err != nil {
-			return err
-		}
-		// The driver answers "no blocks" for shared memory that it has not been told to allow.
-		if err := k.allowShared(sharedBytes); err != nil {
-			return err
-		}
-		return ask()
-	}))
-}
-
-func (k *Kernel) checkShape(grid, block Dim, shared int) error {
-	info, static := &k.device.info, k.function.StaticShared
-	switch {
-	case !grid.within(info.MaxGrid):
-		return fmt.Errorf("the grid %v is outside the device's range, 0 to %v", grid, info.MaxGrid)
-	case block.X == 0 || !block.within(info.MaxBlock) || block.count() > k.function.MaxThreads:
-		return fmt.Errorf("the block %v must have 1 to %d threads for this kernel, within %v; Info.Cover gives a geometry",
-			block, k.function.MaxThreads, info.MaxBlock)
-	case shared < 0 || shared > info.MaxSharedBytesPerBlock-static:
-		return fmt.Errorf("%d bytes of shared memory is outside the device's range, 0 to %d for this kernel, which has %d bytes of static shared memory",
-			shared, info.MaxSharedBytesPerBlock-static, static)
-	}
-	return nil
-}
-
-// allowShared opts in to more dynamic shared memory than kernels get by default.
-func (k *Kernel) allowShared(bytes int) error {
-	if int64(bytes) <= k.sharedAllowed.Load() {
-		return nil
-	}
-	k.raising.Lock()
-	defer k.raising.Unlock()
-	limit := max(int64(bytes), k.sharedAllowed.Load())
-	err := k.function.AllowShared(int(limit))
-	if err == nil {
-		k.sharedAllowed.Store(limit)
-	}
-	return err
+	return (*Buffer[T])(&b), nil
 }

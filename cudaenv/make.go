@@ -7,10 +7,9 @@ import (
 	"math"
 	"math/bits"
 	"reflect"
-	"slices"
-	"sync"
 
-	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/umpool"
 )
 
@@ -33,92 +32,39 @@ func MakeOn[T any](ctx context.Context, pool *umpool.Pool, s *Stream, n int) (b 
 
 var noDeadline = context.Background()
 
-func (b *Buffer[T]) allocate(ctx context.Context, pool *umpool.Pool, s *Stream, n int) (*Buffer[T], error) {
+func (b *Buffer[T]) allocate(ctx context.Context, pool *umpool.Pool, s *Stream, n int) (_ *Buffer[T], err error) {
 	element := reflect.TypeFor[T]()
-	size, err := bytesOf(n, b.elementSize())
-	if isReference(element.Kind()) && err == nil {
-		err = checkNoPointers(element)
+	if !countable(n, sizeOf[T]()) {
+		err = errBadLength
+	} else if raw.MayPoint(element.Kind()) {
+		err = raw.CheckNoPointers(element)
 	}
 	if err == nil {
-		b.alloc, err = newAllocation(ctx, pool, s, size)
+		var open *order.Env
+		if env := openEnv.Load(); env != nil {
+			open = env.core
+		}
+		err = open.Allocate(ctx, b.core(), pool, s.core(), n, sizeOf[T]())
 	}
 	if err != nil {
-		return nil, failed(fmt.Sprintf("make %d of %v", n, element), err)
+		return nil, order.Failed(fmt.Sprintf("make %d of %v", n, element), err)
 	}
-	b.addr, b.length = b.alloc.block.Addr(), n
 	return b, nil
 }
 
 // Free gives the memory back to its pool without waiting. Queued work that uses it is safe: the pool hands it out only
 // after that work, or to MakeOn for the one stream that has it.
 func (b *Buffer[T]) Free() error {
-	if err := b.allocation().free(); err != nil {
-		return failed("free a buffer", err)
+	if err := b.core().Free(); err != nil {
+		return order.Failed("free a buffer", err)
 	}
 	return nil
 }
 
 var errBadLength = errors.New("the length is negative, or its bytes overflow 64 bits")
 
-// bytesOf returns the size of n elements.
-func bytesOf(n int, elementSize uintptr) (int64, error) {
+// countable reports whether the bytes of n elements fit in an int64.
+func countable(n int, elementSize int64) bool {
 	overflow, size := bits.Mul64(uint64(n), uint64(elementSize))
-	if n < 0 || overflow != 0 || size > math.MaxInt64 {
-		return 0, errBadLength
-	}
-	return int64(size), nil
-}
-
-// typesWithoutPointers spares a second look through a struct, which takes far longer than an allocation.
-var typesWithoutPointers sync.Map
-
-func checkNoPointers(element reflect.Type) error {
-	if _, known := typesWithoutPointers.Load(element); known {
-		return nil
-	}
-	if part := findPart(element, isReference); part != nil {
-		return fmt.Errorf("the collector cannot see this memory, so elements must hold no pointers, and %v is one", part)
-	}
-	typesWithoutPointers.Store(element, nil)
-	return nil
-}
-
-// newAllocation takes size bytes from one of a device's pools, for work on s unless that is nil.
-func newAllocation(ctx context.Context, pool *umpool.Pool, s *Stream, size int64) (allocation, error) {
-	d, kind, err := ownerOf(pool)
-	if err != nil {
-		return allocation{}, err
-	}
-	var on umpool.Stream
-	if s != nil && s.graph == nil { // a graph may be launched on any stream
-		if s.device == nil || s.device.env != d.env {
-			return allocation{}, errors.New("the stream is not of the open environment")
-		}
-		on = s
-	}
-	block, err := pool.AllocOn(ctx, on, size)
-	if err != nil {
-		return allocation{}, err
-	}
-	var origin use
-	if on != nil {
-		origin = use{s, s.Mark()}
-	}
-	return d.newTracker(kind).start(block, origin), nil
-}
-
-func ownerOf(pool *umpool.Pool) (*Device, backend.Kind, error) {
-	if env := openEnv.Load(); env != nil {
-		for _, d := range env.devices {
-			if kind := slices.Index(d.pools[:], pool); kind >= 0 {
-				return d, backend.Kind(kind), nil
-			}
-		}
-	}
-	if pool != nil {
-		if _, err := pool.Alloc(0); errors.Is(err, umpool.ErrClosed) {
-			return nil, 0, errEnvClosed
-		}
-	}
-	return nil, 0, errors.New("the pool is not a device's: use UnifiedPool, DevicePool or PinnedPool")
+	return n >= 0 && overflow == 0 && size <= math.MaxInt64
 }

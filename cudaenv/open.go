@@ -5,59 +5,47 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/taenv/taenv/internal/comm/exchange"
 	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/device/kernel"
+	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/job"
+	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/node/topology"
+	"github.com/taenv/taenv/umpool"
 )
 
-// choice is a device that this rank is to open.
-type choice struct {
-	info       Info
-	gpu        *cuda.Device // nil for the host
-	properties cuda.Properties
+var exchangePolicies = map[string]exchange.Policy{
+	settings.ExchangeAuto: exchange.IPCWhereFaster, settings.ExchangeIPC: exchange.IPCWherePossible, settings.ExchangeStaged: exchange.NeverIPC,
 }
 
-// openDevices opens all or none.
-func (e *Env) openDevices(choices []choice) (devices []*Device, err error) {
+// openDevices opens all or none. They get their pools later.
+func (e *Env) openDevices(gpus []job.GPU) (_ *order.Env, err error) {
+	env := order.NewEnv(order.Front{Abort: e.Abort, Stream: func(s *order.Stream) umpool.Stream { return (*Stream)(s) }})
+	defer func() {
+		if err != nil {
+			env.Discard()
+		}
+	}()
 	files := os.DirFS(cmp.Or(string(topology.Local()), "/"))
-	for _, c := range choices {
-		d := &Device{env: e, info: c.info, backend: backend.OpenHost(), leased: map[leased]struct{}{}}
-		if c.gpu != nil {
-			if d.backend, err = backend.OpenCUDA(*c.gpu, c.properties, files); err != nil {
-				err = fmt.Errorf("create a context on %s: %w; see with nvidia-smi whether another process has the GPU", c.info.label(), err)
-				break
+	contexts := make([]*cuda.Context, len(gpus)) // nil on the host back end
+	for i, g := range gpus {
+		id := order.Identity{Ordinal: g.Ordinal, UUID: g.UUID, PCIBusID: g.PCIBusID, Name: g.Name, NUMANode: g.NUMANode, SharedBy: g.SharedBy}
+		opened := backend.OpenHost()
+		if g.Driver != nil {
+			if opened, contexts[i], err = backend.OpenCUDA(*g.Driver, g.Properties, files); err != nil {
+				return nil, fmt.Errorf("create a context on %v: %w; see with nvidia-smi whether another process has the GPU", id, err)
 			}
 		}
-		devices = append(devices, d)
+		kernel.Attach(env.AddDevice(id, opened), contexts[i], g.Properties)
 	}
-	// Mapped pages are granted to the peers that are known when their source is made, so all peers come first.
-	for _, step := range []func(*Device) error{
-		func(d *Device) error { return d.reachPeers(devices) },
-		(*Device).openSources,
-		func(d *Device) error { return d.openStreams(e.settings.Streams) },
-		(*Device).openExchange,
-	} {
-		for i := 0; err == nil && i < len(devices); i++ {
-			if err = step(devices[i]); err != nil {
-				err = fmt.Errorf("set up %s: %w", devices[i].info.label(), err)
-			}
-		}
-	}
-	if err != nil {
-		_, _ = closeDevices(devices) // what fails here follows from err
+	expandable := e.settings.Expandable && !e.settings.PoolDebug // whole mapped pages would hide an overrun
+	if err := env.Open(e.settings.Streams, expandable); err != nil {
 		return nil, err
 	}
-	return devices, nil
-}
-
-func (d *Device) reachPeers(devices []*Device) error {
-	for _, peer := range devices {
-		if peer == d {
-			continue
-		}
-		if err := d.backend.Reach(peer.backend); err != nil {
-			return err
-		}
+	for i, d := range env.Devices() {
+		exchange.Attach(d, contexts[i], exchangePolicies[e.settings.Exchange])
 	}
-	return nil
+	return env, nil
 }

@@ -1,11 +1,10 @@
 package cudaenv
 
 import (
-	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/text"
 	"github.com/taenv/taenv/umpool"
 )
@@ -21,7 +20,7 @@ func readMemory(devices []*Device) ([]memory, error) {
 	for i, d := range devices {
 		var err error
 		if all[i].free, all[i].total, err = d.Memory(); err != nil {
-			return nil, fmt.Errorf("%s: %w", d.info.label(), err)
+			return nil, fmt.Errorf("%v: %w", d.core().Identity(), err)
 		}
 	}
 	return all, nil
@@ -38,59 +37,26 @@ func limitFor(asked umpool.Size, m memory, sharers int) int64 {
 	return max(part-min(part/8, headroom), 1)
 }
 
-func (d *Device) openSources() (err error) {
-	set := &d.env.settings
-	expandable := set.Expandable && !set.PoolDebug // whole mapped pages would hide an overrun
-	for kind := range backend.Kinds {
-		if d.sources[kind], err = d.backend.Source(kind, expandable); err != nil {
-			return fmt.Errorf("%w; this device cannot have an expandable pool, so unset TA_DEVICE_POOL_EXPANDABLE", err)
-		}
-	}
-	return nil
-}
-
-func (d *Device) makePools(m memory) (err error) {
-	set := &d.env.settings
-	limit := umpool.NewLimit(limitFor(set.MemoryLimit, m, d.info.SharedBy))
+func (d *Device) makePools(set *settings.Values, m memory) error {
+	sharers := d.core().Identity().SharedBy
+	limit := umpool.NewLimit(limitFor(set.MemoryLimit, m, sharers))
 	users := "1 rank uses"
-	if d.info.SharedBy > 1 {
-		users = fmt.Sprintf("%d ranks share", d.info.SharedBy)
+	if sharers > 1 {
+		users = fmt.Sprintf("%d ranks share", sharers)
 	}
-	hint := fmt.Sprintf("%s %s, which had %s of %s free at start-up; TA_MEMORY_LIMIT sets the limit",
-		users, d.info.label(), text.Bytes(m.free), text.Bytes(m.total))
+	hint := fmt.Sprintf("%s %v, which had %s of %s free at start-up; TA_MEMORY_LIMIT sets the limit",
+		users, d.core().Identity(), text.Bytes(m.free), text.Bytes(m.total))
 	if !set.TrackSites {
 		hint += ", and TA_TRACK_SITES=1 shows what holds the memory"
 	}
-	_, expandable := d.sources[backend.DeviceOnly].(umpool.Mapper)
 	configs := [backend.Kinds]umpool.Config{
 		backend.Unified:    {Limit: limit, Grain: set.PoolGrain, Initial: set.UnifiedInitial, Hint: hint},
-		backend.DeviceOnly: {Limit: limit, Grain: set.PoolGrain, Initial: set.DeviceInitial, Hint: hint, Expandable: expandable},
+		backend.DeviceOnly: {Limit: limit, Grain: set.PoolGrain, Initial: set.DeviceInitial, Hint: hint},
 		backend.Pinned:     {KeepIdle: true, Hint: "pinned memory is the host's, so ask the scheduler for more of that"},
 	}
-	for kind, cfg := range configs {
-		cfg.Name, cfg.Capacity = backend.Kind(kind).String(), m.total
-		cfg.TrackSites, cfg.SeparateBlocks = set.TrackSites, set.PoolDebug
-		cfg.Busy, cfg.BeforeClose = d.busy, d.mayClosePools
-		if d.pools[kind], err = umpool.New(d.sources[kind], cfg); err != nil {
-			return err
-		}
+	for kind := range configs {
+		cfg := &configs[kind]
+		cfg.Capacity, cfg.TrackSites, cfg.SeparateBlocks = m.total, set.TrackSites, set.PoolDebug
 	}
-	return nil
-}
-
-// mayClosePools keeps users from pulling memory from under buffers and queued work.
-func (d *Device) mayClosePools() error {
-	if !d.closing.Load() {
-		return errors.New("a device's pools close with the environment; Trim gives idle memory back")
-	}
-	return nil
-}
-
-// busy reports whether the driver's free would wait for work. It waits for the device's peers too.
-func (d *Device) busy() bool {
-	if d.env.gate.enter() != nil {
-		return false
-	}
-	defer d.env.gate.leave()
-	return slices.ContainsFunc(d.env.streams(), func(s *Stream) bool { return s.queue.Busy() })
+	return d.core().OpenPools(configs)
 }

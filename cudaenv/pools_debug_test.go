@@ -46,7 +46,6 @@ func TestPoolDebugGivesEachBufferItsOwnAllocation(t *testing.T) {
 	t.Setenv("TA_POOL_DEBUG", "1")
 	d := open(t, cudaenv.Config{DevicePoolExpandable: true, DevicePoolInitial: umpool.Size{Share: 0.5}}).Device()
 	s := d.Stream(0)
-	_, rawCopy := d.Sources()
 	for _, pool := range pools(d) {
 		must(pool.Trim())
 		before := fakegpu.Count("allocations")
@@ -54,9 +53,9 @@ func TestPoolDebugGivesEachBufferItsOwnAllocation(t *testing.T) {
 		assert.Equal(t, before+2, fakegpu.Count("allocations"))
 		require.NoError(t, errors.Join(x.Fill(s, 7), s.Wait(ctx)))
 		assert.Equal(t, slices.Repeat([]byte{7}, 1000), contents(t, x))
-		require.NoError(t, rawCopy(y.Addr(), x.Addr(), 1000))
+		require.NoError(t, d.CopyUnchecked(y.Addr(), x.Addr(), 1000))
 		if pool == d.DevicePool() {
-			assert.Error(t, rawCopy(y.Addr(), x.Addr(), 1001), "the driver knows where the buffer ends")
+			assert.Error(t, d.CopyUnchecked(y.Addr(), x.Addr(), 1001), "the driver knows where the buffer ends")
 		}
 	}
 }

@@ -12,7 +12,7 @@ func TestSourcesConform(t *testing.T) {
 	for name, cfg := range map[string]cudaenv.Config{"cuda": {}, "expandable": {DevicePoolExpandable: true}, "host": {Backend: cudaenv.BackendHost}} {
 		t.Run(name, func(t *testing.T) {
 			d := open(t, cfg).Device()
-			sources, move := d.Sources()
+			sources, move := d.Sources(t, cfg.DevicePoolExpandable), d.CopyUnchecked
 			staging := buffer[byte](t, d.PinnedPool(), 64<<20)
 			host := must(staging.Host())
 			for kind, source := range sources {

@@ -9,20 +9,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taenv/taenv/cudaenv"
-	"github.com/taenv/taenv/internal/device/hook"
+	"github.com/taenv/taenv/internal/device/order"
 )
 
 var errAborted = errors.New("the operation was aborted")
 
 // stuckOperation queues work on x that stands for an all-reduce whose peer never comes. abort ends it as a clique would.
-func stuckOperation(t *testing.T, s *cudaenv.Stream, x cudaenv.AnyBuffer) (abort func()) {
+func stuckOperation[T any](t *testing.T, s *cudaenv.Stream, x *cudaenv.Buffer[T]) (abort func()) {
 	t.Helper()
-	hooks, buffers := hook.Of(s), []hook.Buffer{x}
-	mark := must(hooks.Begin(buffers))
+	core, buffers := (*order.Stream)(s), []*order.Buffer{(*order.Buffer)(x)}
+	check(core.Begin(buffers))
+	mark := core.Mark()
 	release := hold(t, s)
-	require.NoError(t, hooks.End(buffers))
+	require.NoError(t, core.End(buffers))
 	return func() {
-		hooks.Spoil(mark, errAborted)
+		core.Spoil(mark, errAborted)
 		release()
 	}
 }

@@ -36,8 +36,7 @@ func TestAViewSharesMemoryAndLife(t *testing.T) {
 
 func TestWrapUsesForeignMemoryAndLeavesItToItsOwner(t *testing.T) {
 	onBothBackends(t, func(t *testing.T, d *cudaenv.Device) {
-		sources, _ := d.Sources()
-		for kind, source := range sources {
+		for kind, source := range d.Sources(t, false) {
 			addr := must(source.Acquire(4096))
 			x := must(cudaenv.Wrap[int32](d, addr+16, 3))
 			require.NoError(t, x.Fill(d.Stream(0), 4))

@@ -10,7 +10,7 @@ import (
 
 // NoPeer stands for the missing neighbour at the edge of a domain: sending to it does nothing, and receiving from it
 // gives no elements. It is the rank before rank 0. It does not mean any rank, as -1 does in Open MPI: see ReceiveAny.
-const NoPeer = -1
+const NoPeer = ranks.NoPeer
 
 // Send sends buf to the rank to, and returns once buf may be reused, which may be only after the message is received.
 // Tags start at 0, and every MPI allows at least 32767. Messages between two ranks with one tag arrive in order.

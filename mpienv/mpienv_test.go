@@ -3,7 +3,6 @@ package mpienv_test
 
 import (
 	"cmp"
-	"reflect"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,14 +11,6 @@ import (
 	"github.com/taenv/taenv/internal/native/mpi"
 	"github.com/taenv/taenv/mpienv"
 )
-
-func TestNoFieldOfTheCoreIsPublic(t *testing.T) {
-	for _, public := range []reflect.Type{reflect.TypeFor[mpienv.Comm](), reflect.TypeFor[mpienv.Transfer]()} {
-		for _, field := range reflect.VisibleFields(public) {
-			assert.False(t, field.IsExported(), "%v.%s", public, field.Name)
-		}
-	}
-}
 
 func TestReductionsHaveTheValuesOfTheCore(t *testing.T) {
 	for name, op := range map[string]mpienv.Reduction{

@@ -19,12 +19,16 @@ type Key []DeviceID
 
 func (k Key) sorted() Key { return slices.Compact(slices.Sorted(slices.Values(k))) }
 
-// String lists the devices, as in "0-3,7". Two keys have the same string only if they are the same set.
-func (k Key) String() string {
-	var ids []int
-	for _, id := range k.sorted() {
+func (k Key) ints() (ids []int) {
+	for _, id := range k {
 		ids = append(ids, int(id))
 	}
+	return ids
+}
+
+// String lists the devices, as in "0-3,7". Two keys have the same string only if they are the same set.
+func (k Key) String() string {
+	ids := k.sorted().ints()
 	list, _ := text.Ranges(ids, 0, len(ids))
 	return list
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -51,6 +52,8 @@ func (r *rank) Errorf(format string, args ...any) {
 
 func (r *rank) FailNow() { os.Exit(1) }
 
+var ourCode = regexp.MustCompile(`(cudaenv/clique|internal/comm/nccl)\.`)
+
 const passed = "passed\n"
 
 func runRank(body func(*rank)) {
@@ -66,7 +69,7 @@ func runRank(body func(*rank)) {
 	if _, err := cudaenv.Instance(); err == nil {
 		r.NoError(r.close())
 	}
-	for start := time.Now(); strings.Contains(stacks(), "cudaenv/clique."); time.Sleep(time.Millisecond) {
+	for start := time.Now(); ourCode.MatchString(stacks()); time.Sleep(time.Millisecond) {
 		r.Less(time.Since(start), 5*time.Second, "a goroutine is left:\n%s", stacks())
 	}
 	fmt.Print(passed)

@@ -63,7 +63,7 @@ func reduced[T clique.Element](r *rank, c *clique.Clique, values []T, hows ...cl
 }
 
 // reduce needs an odd value that the type of the other sign would order differently.
-func reduce[T clique.Number](r *rank, c *clique.Clique, odd T) {
+func reduce[T int8 | uint8 | int32 | uint32 | int64 | uint64 | float32 | float64](r *rank, c *clique.Clique, odd T) {
 	values := []T{2, odd, 3}
 	r.Equal([]T{5 + odd, 6 * odd, slices.Min(values), slices.Max(values)}, reduced(r, c, values, clique.Sum, clique.Product, clique.Min, clique.Max))
 }

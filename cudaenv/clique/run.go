@@ -8,14 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/taenv/taenv/cudaenv"
+	"github.com/taenv/taenv/internal/comm/nccl"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/job/agree"
 	"github.com/taenv/taenv/internal/job/settings"
-	"github.com/taenv/taenv/internal/native/nccl"
+	library "github.com/taenv/taenv/internal/native/nccl"
 	"github.com/taenv/taenv/mpienv"
 )
 
@@ -48,16 +49,15 @@ type Run struct {
 	cfg      Config // with the defaults and rank 0's values filled in
 	rank     int
 	ranks    []rankFacts
-	places   []place           // by DeviceID
-	local    []*cudaenv.Device // their ids start at first
-	first    DeviceID
+	places   []place               // by DeviceID
+	local    map[int]*order.Device // by DeviceID
 	shareGPU bool
 	exchange *idExchange
 
 	mu      sync.Mutex
-	byKey   map[string]*Clique
-	made    []*Clique // includes those that failed, since Close waits for their aborts
-	usedIDs map[nccl.ID]bool
+	byKey   map[string]*nccl.Clique
+	made    []*nccl.Clique // includes those that failed, since Close waits for their aborts
+	usedIDs map[library.ID]bool
 	closing chan struct{}
 	closed  chan struct{}
 }
@@ -65,13 +65,13 @@ type Run struct {
 // New makes a Run, which the environment's Close closes. It is collective over env.World().
 func New(ctx context.Context, env *cudaenv.Env, cfg Config) (*Run, error) {
 	r := &Run{
-		cfg: cfg, rank: env.World().Rank(), local: env.Devices(),
-		byKey: map[string]*Clique{}, usedIDs: map[nccl.ID]bool{}, closing: make(chan struct{}), closed: make(chan struct{}),
+		cfg: cfg, rank: env.World().Rank(), local: map[int]*order.Device{},
+		byKey: map[string]*nccl.Clique{}, usedIDs: map[library.ID]bool{}, closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	if cfg.Timeout <= 0 {
 		r.cfg.Timeout = env.Timeout()
 	}
-	ctx, cancel := r.withTimeout(ctx, "not every rank called New")
+	ctx, cancel := nccl.WithTimeout(ctx, r.cfg.Timeout, "not every rank called New")
 	defer cancel()
 	comm, err := env.World().Dup(ctx)
 	if err == nil {
@@ -84,22 +84,6 @@ func New(ctx context.Context, env *cudaenv.Env, cfg Config) (*Run, error) {
 		return nil, fmt.Errorf("clique: start a run: %w", errors.Join(err, comm.Free()))
 	}
 	return r, nil
-}
-
-// withTimeout bounds a wait for other ranks by the run's timeout. The error starts with what.
-func (r *Run) withTimeout(ctx context.Context, what string) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, r.cfg.Timeout, timeoutError{what, r.cfg.Timeout})
-}
-
-type timeoutError struct {
-	what    string
-	timeout time.Duration
-}
-
-func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
-
-func (e timeoutError) Error() string {
-	return fmt.Sprintf("%s within %v: some rank is stuck, has died or has not made the same call. Raise TA_TIMEOUT if it is only slow", e.what, e.timeout)
 }
 
 // shareFacts is collective. It tells every rank the devices of all, and the run id and code of rank 0.
@@ -119,7 +103,9 @@ func (r *Run) shareFacts(ctx context.Context, env *cudaenv.Env, comm *mpienv.Com
 			return err
 		}
 		if rank == r.rank {
-			r.first = DeviceID(len(r.places))
+			for i, d := range env.Devices() {
+				r.local[len(r.places)+i] = (*order.Device)(d)
+			}
 		}
 		for _, g := range facts.GPUs {
 			r.places = append(r.places, place{g, rank})
@@ -152,8 +138,8 @@ func ownFacts(env *cudaenv.Env, cfg Config) ([]byte, error) {
 	}
 	if env.Backend() == cudaenv.BackendHost {
 		err = fmt.Errorf("%w on the host back end, which has no GPU for NCCL; run on a node with a CUDA driver", errors.ErrUnsupported)
-	} else if _, err = nccl.Load(); err == nil {
-		err = nccl.CheckAbortable()
+	} else if _, err = library.Load(); err == nil {
+		err = library.CheckAbortable()
 	}
 	if err != nil {
 		facts.NCCLError = agree.Encode(err)
@@ -189,8 +175,10 @@ func (r *Run) Devices() Key {
 
 // DeviceID returns the job-wide id of one of this rank's devices, or -1 for a device of another environment.
 func (r *Run) DeviceID(d *cudaenv.Device) DeviceID {
-	if i := slices.Index(r.local, d); i >= 0 {
-		return r.first + DeviceID(i)
+	for id, local := range r.local {
+		if local == (*order.Device)(d) {
+			return DeviceID(id)
+		}
 	}
 	return -1
 }

@@ -1,8 +1,18 @@
-// Package closed holds the one error that every public package offers as its ErrClosed, so that errors.Is finds it under
-// any of those names.
+// Package closed tells that something has been closed.
 package closed
 
 import "errors"
 
-// Err ends a sentence such as "the pool is ...".
+// Err is the ErrClosed of every public package, so errors.Is finds it under any of those names. It ends a sentence such as
+// "the pool is ...".
 var Err = errors.New("closed")
+
+// Is reports whether a channel that only ever gets closed has been.
+func Is(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
+}

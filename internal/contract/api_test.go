@@ -18,12 +18,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taenv/taenv/cudaenv"
+	"github.com/taenv/taenv/cudaenv/clique"
+	"github.com/taenv/taenv/mpienv"
 )
 
-var update = flag.Bool("update", false, "add new public names to api.txt")
+var update = flag.Bool("update", false, "write the present public names to api.txt")
 
-// TestPublicAPI keeps the promise of compatibility: a line of api.txt may never go or change, and a new public name is
-// added to it on purpose.
+// TestPublicAPI makes every change to a public name deliberate, by comparing the names with a snapshot.
 func TestPublicAPI(t *testing.T) {
 	all := packages(t)
 	var have []string
@@ -45,20 +46,25 @@ func TestPublicAPI(t *testing.T) {
 			have = append(have, fmt.Sprint("cudaenv: field DriverError.", field.Name, " ", field.Type))
 		}
 	}
+	if slices.Sort(have); *update {
+		require.NoError(t, os.WriteFile("api.txt", []byte(strings.Join(have, "\n")+"\n"), 0o600))
+	}
 	text, err := os.ReadFile("api.txt")
 	require.NoError(t, err)
-	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
-	for _, line := range promised {
-		// A function that now takes any type still takes every number.
-		widened := strings.Replace(line, "[Number]", "[any]", 1)
-		assert.True(t, slices.Contains(have, line) || slices.Contains(have, widened), "removed or changed: %s", line)
-	}
-	if slices.Sort(have); *update && !t.Failed() {
-		require.NoError(t, os.WriteFile("api.txt", []byte(strings.Join(have, "\n")+"\n"), 0o600))
-		return
-	}
-	for _, line := range have {
-		assert.True(t, slices.Contains(promised, line), "new, so run this test with -update if it is to be kept for good: %s", line)
+	assert.Equal(t, strings.Split(strings.TrimSpace(string(text)), "\n"), have,
+		"if the change is meant, run this test with -update; if it can break a program, give the upgrade step in CHANGELOG.md")
+}
+
+// A public type that names an internal one would show that one's exported fields.
+func TestNamesForInternalTypesShowNoFields(t *testing.T) {
+	for _, value := range []any{
+		(*cudaenv.Buffer[int])(nil), (*cudaenv.Device)(nil), (*cudaenv.Event)(nil), (*cudaenv.Graph)(nil), (*cudaenv.Kernel)(nil),
+		(*cudaenv.Stream)(nil), (*cudaenv.Transfer)(nil), (*clique.Clique)(nil), (*clique.Op)(nil),
+		(*mpienv.Comm)(nil), (*mpienv.Transfer)(nil),
+	} {
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(value).Elem()) {
+			assert.False(t, field.IsExported(), "%T shows %s", value, field.Name)
+		}
 	}
 }
 

@@ -1,8 +1,11 @@
 package contract
 
 import (
+	"bytes"
 	"encoding/json"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -54,12 +57,14 @@ var layers = [][]string{
 	{"internal/ranks"},
 	{"internal/watch"},
 	{"internal/node"},
-	{"internal/device"},
+	{"internal/device/kernel", "internal/device/stage"},
+	{"internal/device/order"},
+	{"internal/device/backend", "internal/device/fence"},
 	{"internal/native"},
 	{"devmap", "umpool"},
 	{"internal/launcher"},
 	{"internal/cpuset", "internal/localsocket", "internal/outfile"},
-	{"cudaenv/report", "internal/closed", "internal/deadline", "internal/exitstatus", "internal/procfs", "internal/text", "internal/warning"},
+	{"cudaenv/report", "internal/closed", "internal/deadline", "internal/exitstatus", "internal/procfs", "internal/raw", "internal/text", "internal/warning"},
 }
 
 // layerOf returns the line and the entry that cover a package. Lower lines come first, for the sake of cudaenv/report.
@@ -117,5 +122,32 @@ func TestUsersPayOnlyForWhatTheyImport(t *testing.T) {
 		assert.Subset(t, []string{"-ldl", "-pthread", "-lpthread"}, p.CgoLDFLAGS, "%s links a library", path)
 		assert.True(t, isInternal || slices.Contains(public, path) || strings.HasPrefix(path, "examples") || path == "cmd/ta-launch",
 			"%s is a new public package", path)
+	}
+}
+
+// Packages call each other through their imports. An init function would join them out of sight, or load something on import.
+func TestNoPackageOfTheProductHasAnInitFunction(t *testing.T) {
+	for path, p := range packages(t) {
+		if strings.HasPrefix(path, "internal/testing") {
+			continue
+		}
+		for _, name := range slices.Concat(p.GoFiles, p.CgoFiles) {
+			source, err := os.ReadFile(filepath.Join(p.Dir, name))
+			require.NoError(t, err)
+			assert.NotContains(t, string(source), "\nfunc init()", "%s/%s", path, name)
+		}
+	}
+}
+
+func TestPublicPackagesStayThin(t *testing.T) {
+	all := packages(t)
+	for path, most := range map[string]int{"cudaenv": 2600, "mpienv": 1300} {
+		lines := 0
+		for _, name := range all[path].GoFiles {
+			source, err := os.ReadFile(filepath.Join(all[path].Dir, name))
+			require.NoError(t, err)
+			lines += bytes.Count(source, []byte("\n"))
+		}
+		assert.LessOrEqual(t, lines, most, "move machinery out of %s", path)
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/taenv/taenv/internal/native/mpi"
 )
 
-// noPeer is mpienv.NoPeer: a transfer with it does nothing.
-const noPeer = -1
+// NoPeer stands for a missing neighbour: a transfer with it does nothing.
+const NoPeer = -1
 
 // Mode says whether a Transfer sends or receives, and which messages a receive accepts.
 type Mode uint8
@@ -53,7 +53,7 @@ func (c *Comm) Transfer(ctx context.Context, received []mpi.Message, transfers .
 		if err := c.checkTransfer(&transfers[i]); err != nil {
 			return err
 		}
-		if transfers[i].peer != noPeer {
+		if transfers[i].peer != NoPeer {
 			specs = append(specs, transfers[i].spec())
 		}
 	}
@@ -71,8 +71,8 @@ func (c *Comm) Transfer(ctx context.Context, received []mpi.Message, transfers .
 	}
 	// received is indexed as specs is. Spread it out over the transfers that have no peer.
 	for i, next := len(transfers)-1, len(specs)-1; i >= 0; i-- {
-		if transfers[i].peer == noPeer {
-			received[i] = mpi.Message{Source: noPeer}
+		if transfers[i].peer == NoPeer {
+			received[i] = mpi.Message{Source: NoPeer}
 			continue
 		}
 		received[i], next = received[next], next-1
@@ -89,7 +89,7 @@ func (c *Comm) checkTransfer(t *Transfer) error {
 		return t.err
 	case t.tag < 0 || t.tag > c.job.maxTag:
 		return fmt.Errorf("tag %d is out of range: want 0 to %d", t.tag, c.job.maxTag)
-	case t.peer == noPeer:
+	case t.peer == NoPeer:
 		return nil
 	case t.mode != Send:
 		return c.checkRank("source", t.peer)
@@ -113,7 +113,7 @@ func describeTransfers(transfers []Transfer) string {
 	var parts []string
 	for _, t := range transfers {
 		switch {
-		case t.peer == noPeer:
+		case t.peer == NoPeer:
 		case t.mode == ReceiveAny:
 			parts = append(parts, fmt.Sprintf("from any rank with tag %d", t.tag))
 		case t.mode != Send:

@@ -1,5 +1,6 @@
-// Package backend is the seam between cudaenv and what does its work: the CUDA driver, or the host's own memory and
-// goroutines where there is no GPU.
+// Package backend is the seam between a device and what does its work: the CUDA driver, or the host's own memory and
+// goroutines where there is no GPU. Its interfaces cover what both can do. Kernels and IPC exist only on a GPU, so their
+// packages take the driver's context from OpenCUDA.
 package backend
 
 import (
@@ -7,7 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/umpool"
 )
 
@@ -34,24 +34,43 @@ type Device interface {
 	Reach(peer Device) error
 	// Source returns an allocator. For DeviceOnly, expandable asks for a umpool.Mapper where the back end has one.
 	Source(kind Kind, expandable bool) (umpool.Source, error)
-	// Advise gives the driver a hint about unified memory, which concerns the host or else this device.
-	Advise(addr uintptr, size int64, advice cuda.Advice, host bool) error
+	// Advise gives a hint about unified memory. It does nothing where pages do not migrate one by one.
+	Advise(addr uintptr, size int64, advice Advice) error
 	// Owns reports whether the memory at addr was allocated on this device.
 	Owns(addr uintptr) (bool, error)
 	// KindOf tells the kind of memory that other code has allocated, or why this device cannot use the range.
 	KindOf(addr uintptr, size int64) (Kind, error)
 	// Do runs fn on a thread where foreign code can use the device.
 	Do(fn func() error) error
-	// Context gives what only a GPU has, such as modules, or else ErrNeedsGPU.
-	Context() (*cuda.Context, error)
 	Handle() uintptr
 	NewQueue() (Queue, error)
 	NewRecorder() (Recorder, error)
 	Close() error
 }
 
-// Rows is a copy of rows.
-type Rows = cuda.Rows
+// Advice says how unified memory will be used. Package cudaenv explains each kind.
+type Advice int
+
+// The kinds of advice.
+const (
+	NoAdvice Advice = iota
+	ReadMostly
+	PreferDevice
+	PreferHost
+	AccessedByDevice
+)
+
+// Rows is a copy of Count rows of Width bytes. A pitch is the distance in bytes from the start of a row to the next.
+type Rows struct {
+	To, From           uintptr
+	ToPitch, FromPitch int64
+	Width, Count       int64
+}
+
+// OneRow is a copy of size bytes that lie together.
+func OneRow(to, from uintptr, size int64) Rows {
+	return Rows{To: to, From: from, Width: size, Count: 1}
+}
 
 // Route is where the two sides of a copy lie.
 type Route int
@@ -74,19 +93,17 @@ type Pattern struct {
 
 // Work is what can be both queued and recorded. Every address is of memory that the device can reach.
 type Work interface {
-	Copy(to, from uintptr, size int64) error
-	CopyRows(Rows, Route) error
+	Copy(Rows, Route) error
 	Fill(Pattern) error
 	// Do runs fn, which adds foreign work or, on the host, is that work.
 	Do(fn func() error) error
-	// Driver returns the stream on which kernels are launched. It needs a device that has a Context.
-	Driver() cuda.Stream
 	Handle() uintptr
 }
 
 // Queue runs work in order, while its caller goes on.
 type Queue interface {
 	Work
+	// Prefetch moves unified memory. Like Device.Advise, it may do nothing.
 	Prefetch(addr uintptr, size int64, toHost bool) error
 	// Read copies into any memory, Go's too, and returns when the queue has finished.
 	Read(to []byte, from uintptr) error
@@ -94,12 +111,10 @@ type Queue interface {
 	Signal(word uintptr, value uint32) error
 	// BeforeWait must come before a wait for the queue, in case the caller is inside Do.
 	BeforeWait()
-	// Fault returns the error that has stopped the queue, if one has.
-	Fault() error
+	// Finished reports whether all work queued so far has ended, or else the fault that has stopped the queue.
+	Finished() (bool, error)
 	// Busy reports whether the driver knows of unfinished work, for which giving memory back to a source would wait.
 	Busy() bool
-	// Idle reports whether all work queued so far has ended, with no fault.
-	Idle() bool
 	Record() (Event, error)
 	Await(Event) error
 	// Follow makes later work wait for what has been queued on other so far.

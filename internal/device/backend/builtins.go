@@ -12,7 +12,7 @@ import (
 
 //go:generate go run ../../native/nvrtc/ptxgen builtins.cu
 
-// BuiltinSource is the CUDA C of the kernels that fill and copy, for the fake driver.
+// BuiltinSource is the CUDA C of the kernels that fill and copy. The fake driver compiles it for the CPU.
 //
 //go:embed builtins.cu
 var BuiltinSource string
@@ -58,7 +58,7 @@ func (b *builtins) close() error {
 func (w *cudaWork) launch(kernel *cuda.Function, count int64, args ...uint64) error {
 	const threads, mostBlocks = 256, 8192
 	shape := cuda.Shape{uint32(min((count-1)/threads+1, mostBlocks)), 1, 1, threads, 1, 1, 0}
-	return w.Launch(kernel, &shape, args, []uint32{0, 1, 2, 3, 4, 5, 6}[:len(args)], false)
+	return kernel.Launch(w.Handle(), &shape, args, []uint32{0, 1, 2, 3, 4, 5, 6}[:len(args)], false)
 }
 
 func (w *cudaWork) Fill(p Pattern) (err error) {
@@ -81,29 +81,29 @@ func (w *cudaWork) Fill(p Pattern) (err error) {
 	return err
 }
 
-// CopyRows avoids the driver's copy where that would not do. Within the host it waits for the stream, unless it is being
+// Copy avoids the driver's copy where that would not do. Within the host it waits for the stream, unless it is being
 // recorded. Within a device it may refuse pitches that it did not choose itself. Between devices it cannot use
 // mapped pages that the queue's device does not reach.
-func (w *cudaWork) CopyRows(r Rows, route Route) error {
+func (w *cudaWork) Copy(r Rows, route Route) error {
 	switch hasKernels := w.device.builtins != nil; {
 	case hasKernels && (route == WithinHost || route == WithinDevice && r.Count > 1):
 		return w.copyByKernel(r)
 	case route == WithinHost && !w.recording:
-		return w.CopyRowsOnHost(r)
+		return w.CopyRowsOnHost(cuda.Rows(r))
 	case route == BetweenDevices && w.device.mapped:
 		return w.copyMappedPages(r)
 	}
-	return w.Stream.CopyRows(r)
+	return w.CopyRows(cuda.Rows(r))
 }
 
 func (w *cudaWork) copyMappedPages(r Rows) error {
 	switch to, from := w.device.ownerOf(r.To), w.device.ownerOf(r.From); {
 	case w.device.Reaches(to) && w.device.Reaches(from):
-		return w.Stream.CopyRows(r)
+		return w.CopyRows(cuda.Rows(r))
 	case w.recording:
 		return errors.New("a graph cannot record a copy between the expandable pools of GPUs that are no peers; copy through a pinned buffer")
 	default:
-		return w.CopyRowsBetween(r, to, from)
+		return w.CopyRowsBetween(cuda.Rows(r), to, from)
 	}
 }
 

@@ -25,14 +25,14 @@ type gpu struct {
 type context = cuda.Context
 
 // OpenCUDA takes the device's primary context and sets it to prefer shared memory over cache. root holds the node's proc
-// and sys.
-func OpenCUDA(device cuda.Device, properties cuda.Properties, root fs.FS) (Device, error) {
+// and sys. The context lasts until the Device is closed.
+func OpenCUDA(device cuda.Device, properties cuda.Properties, root fs.FS) (Device, *cuda.Context, error) {
 	ctx, err := device.Retain()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := ctx.PreferSharedMemory(); err != nil {
-		return nil, errors.Join(err, ctx.Release())
+		return nil, nil, errors.Join(err, ctx.Release())
 	}
 	d := &gpu{context: ctx, concurrentAccess: properties.ConcurrentManagedAccess}
 	if properties.Integrated {
@@ -41,14 +41,13 @@ func OpenCUDA(device cuda.Device, properties cuda.Properties, root fs.FS) (Devic
 	// Without concurrent access, a hidden kernel would kill a program that touches unified memory meanwhile.
 	if d.concurrentAccess && properties.Major >= oldestForBuiltins {
 		if d.builtins, err = loadBuiltins(ctx); err != nil {
-			return nil, cmp.Or(err, ctx.Release())
+			return nil, nil, cmp.Or(err, ctx.Release())
 		}
 	}
-	return d, nil
+	return d, ctx, nil
 }
 
-func (d *gpu) Context() (*cuda.Context, error) { return d.context, nil }
-func (d *gpu) Close() error                    { return cmp.Or(d.builtins.close(), d.Release()) }
+func (d *gpu) Close() error { return cmp.Or(d.builtins.close(), d.Release()) }
 
 func (d *gpu) Reach(peer Device) error {
 	other := peer.(*gpu).context
@@ -95,6 +94,24 @@ func (d *gpu) KindOf(addr uintptr, size int64) (Kind, error) {
 		return 0, fmt.Errorf("%#x is memory of another device or context; Env.DeviceOf finds its device", addr)
 	}
 	return DeviceOnly, nil
+}
+
+// driverAdvice is the driver's hints for each kind of advice.
+var driverAdvice = [...][]cuda.Advice{
+	NoAdvice:         {cuda.UnsetReadMostly, cuda.UnsetPreferredLocation, cuda.UnsetAccessedBy},
+	ReadMostly:       {cuda.SetReadMostly},
+	PreferDevice:     {cuda.SetPreferredLocation},
+	PreferHost:       {cuda.SetPreferredLocation},
+	AccessedByDevice: {cuda.SetAccessedBy},
+}
+
+func (d *gpu) Advise(addr uintptr, size int64, advice Advice) (err error) {
+	for _, hint := range driverAdvice[advice] {
+		if d.concurrentAccess && err == nil {
+			err = d.context.Advise(addr, size, hint, advice == PreferHost)
+		}
+	}
+	return err
 }
 
 type cudaSource struct {

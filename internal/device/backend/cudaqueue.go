@@ -16,7 +16,6 @@ type cudaWork struct {
 	recording bool
 }
 
-func (w *cudaWork) Driver() cuda.Stream      { return w.Stream }
 func (w *cudaWork) Do(fn func() error) error { return w.device.Do(fn) }
 
 type cudaQueue struct {
@@ -47,6 +46,18 @@ func (d *gpu) NewQueue() (Queue, error) {
 func (q *cudaQueue) BeforeWait()         {}
 func (q *cudaQueue) Await(e Event) error { return q.Stream.Await(e.(cudaEvent).Event) }
 
+func (q *cudaQueue) Busy() bool {
+	finished, fault := q.Finished()
+	return !finished && fault == nil
+}
+
+func (q *cudaQueue) Prefetch(addr uintptr, size int64, toHost bool) error {
+	if !q.device.concurrentAccess {
+		return nil
+	}
+	return q.Stream.Prefetch(addr, size, toHost)
+}
+
 func (q *cudaQueue) Close() error {
 	if q.signals != nil {
 		q.signals.idle.Wait()
@@ -66,7 +77,7 @@ func (q *cudaQueue) Signal(word uintptr, value uint32) error {
 	}
 	return q.signals.add(func() {
 		err := event.Wait()
-		_ = event.Close() // both fail only after a fault, of which waiters learn from Fault
+		_ = event.Close() // both fail only after a fault, of which waiters learn from Finished
 		if err == nil {
 			storeWord(word, value)
 		}
@@ -127,4 +138,4 @@ func (r *cudaRecorder) Finish() (Graph, error) {
 
 type cudaGraph struct{ cuda.Graph }
 
-func (g cudaGraph) Launch(q Queue) error { return g.Graph.Launch(q.Driver()) }
+func (g cudaGraph) Launch(q Queue) error { return g.Graph.Launch(q.(*cudaQueue).Stream) }

@@ -3,11 +3,10 @@ package backend
 import (
 	"fmt"
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/taenv/taenv/internal/native/cuda"
+	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/umpool"
 )
 
@@ -16,18 +15,17 @@ func OpenHost() Device { return host{} }
 
 type host struct{}
 
-func (host) Memory() (free, total int64, err error)         { return hostMemory(os.DirFS("/")) }
-func (host) Source(Kind, bool) (umpool.Source, error)       { return hostSource{}, nil }
-func (host) Advise(uintptr, int64, cuda.Advice, bool) error { return nil }
-func (host) Owns(uintptr) (bool, error)                     { return false, ErrNeedsGPU }
-func (host) KindOf(uintptr, int64) (Kind, error)            { return Unified, nil }
-func (host) Reach(Device) error                             { return nil }
-func (host) Do(fn func() error) error                       { return fn() }
-func (host) Context() (*cuda.Context, error)                { return nil, ErrNeedsGPU }
-func (host) Handle() uintptr                                { return 0 }
-func (host) NewQueue() (Queue, error)                       { return newHostQueue(), nil }
-func (host) NewRecorder() (Recorder, error)                 { return newHostRecorder(), nil }
-func (host) Close() error                                   { return nil }
+func (host) Memory() (free, total int64, err error)   { return hostMemory(os.DirFS("/")) }
+func (host) Source(Kind, bool) (umpool.Source, error) { return hostSource{}, nil }
+func (host) Advise(uintptr, int64, Advice) error      { return nil }
+func (host) Owns(uintptr) (bool, error)               { return false, ErrNeedsGPU }
+func (host) KindOf(uintptr, int64) (Kind, error)      { return Unified, nil }
+func (host) Reach(Device) error                       { return nil }
+func (host) Do(fn func() error) error                 { return fn() }
+func (host) Handle() uintptr                          { return 0 }
+func (host) NewQueue() (Queue, error)                 { return newHostQueue(), nil }
+func (host) NewRecorder() (Recorder, error)           { return newHostRecorder(), nil }
+func (host) Close() error                             { return nil }
 
 type hostSource struct{}
 
@@ -40,8 +38,5 @@ func (hostSource) Acquire(size int64) (uintptr, error) {
 }
 
 func (hostSource) Release(addr uintptr, size int64) error {
-	return os.NewSyscallError("munmap", unix.MunmapPtr(cuda.Pointer(addr), uintptr(size)))
+	return os.NewSyscallError("munmap", unix.MunmapPtr(raw.Pointer(addr), uintptr(size)))
 }
-
-// View returns count values at an address that the host can reach, outside the Go heap.
-func View[T any](addr uintptr, count int64) []T { return unsafe.Slice((*T)(cuda.Pointer(addr)), count) }

@@ -8,30 +8,25 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/taenv/taenv/internal/native/cuda"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // hostWork turns copies and fills into steps, which add runs in order or records.
 type hostWork struct{ add func(step func()) error }
 
-func (hostWork) Driver() cuda.Stream { return cuda.Stream{} }
-func (hostWork) Handle() uintptr     { return 0 }
+func (hostWork) Handle() uintptr { return 0 }
 
-func (w hostWork) Copy(to, from uintptr, size int64) error {
-	return w.CopyRows(Rows{To: to, From: from, Width: size, Count: 1}, AnyRoute)
-}
-
-func (w hostWork) CopyRows(r Rows, _ Route) error {
+func (w hostWork) Copy(r Rows, _ Route) error {
 	return w.add(func() {
 		for i := range r.Count {
-			copy(View[byte](r.To+uintptr(i*r.ToPitch), r.Width), View[byte](r.From+uintptr(i*r.FromPitch), r.Width))
+			copy(raw.At[byte](r.To+uintptr(i*r.ToPitch), r.Width), raw.At[byte](r.From+uintptr(i*r.FromPitch), r.Width))
 		}
 	})
 }
 
 func (w hostWork) Fill(p Pattern) error {
 	return w.add(func() {
-		all := View[byte](p.Addr, (p.Count-1)*p.Pitch+p.Width)
+		all := raw.At[byte](p.Addr, (p.Count-1)*p.Pitch+p.Width)
 		if p.Pitch == p.Width {
 			for done := copy(all, p.Value[:p.Width]); done < len(all); {
 				done += copy(all[done:], all[:done])
@@ -118,19 +113,24 @@ func (q *hostQueue) BeforeWait() {
 }
 
 func (q *hostQueue) Read(to []byte, from uintptr) error {
-	return q.Do(func() error { copy(to, View[byte](from, int64(len(to)))); return nil })
+	return q.Do(func() error { copy(to, raw.At[byte](from, int64(len(to)))); return nil })
 }
 
 func (q *hostQueue) Signal(word uintptr, value uint32) error {
 	return q.add(func() { storeWord(word, value) })
 }
 
-func storeWord(word uintptr, value uint32) { atomic.StoreUint32((*uint32)(cuda.Pointer(word)), value) }
+func storeWord(word uintptr, value uint32) { atomic.StoreUint32((*uint32)(raw.Pointer(word)), value) }
 
 func (q *hostQueue) Prefetch(uintptr, int64, bool) error { return nil }
-func (q *hostQueue) Fault() error                        { return nil }
 func (q *hostQueue) Busy() bool                          { return false }
 func (q *hostQueue) Await(e Event) error                 { return q.add(func() { <-e.(*hostEvent).happened }) }
+
+func (q *hostQueue) Finished() (bool, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !q.running, nil
+}
 
 func (q *hostQueue) Record() (Event, error) {
 	q.BeforeWait()

@@ -25,11 +25,11 @@ func (q *manual) Signal(_ uintptr, value uint32) error {
 	return nil
 }
 
-func (q *manual) Fault() error {
+func (q *manual) Finished() (bool, error) {
 	if err := q.fault.Load(); err != nil {
-		return *err
+		return false, *err
 	}
-	return nil
+	return false, nil
 }
 
 func newLine(t *testing.T) (*Line, *manual, *uint32) {

@@ -26,7 +26,7 @@ const (
 // Queue is what a Line needs of its stream.
 type Queue interface {
 	Signal(word uintptr, value uint32) error
-	Fault() error
+	Finished() (bool, error)
 }
 
 // Line counts the fences of one stream.
@@ -169,10 +169,15 @@ func (l *Line) Wait(ctx context.Context, mark uint64) error {
 			return err
 		}
 	}
+	l.noteDrained()
+	return nil
+}
+
+// noteDrained shortens the backlog if the stream has passed its last fence.
+func (l *Line) noteDrained() {
 	if fenced := l.fenced.Load(); l.passed() == l.issued.Load() {
 		l.drained.Store(fenced)
 	}
-	return nil
 }
 
 // checkOnWaiters is the watcher's visit to a line that still has waiters. The driver may block, so other goroutines call it.
@@ -186,7 +191,7 @@ func (l *Line) checkOnWaiters(askDriver bool) {
 			if l.Err() != nil {
 				return
 			}
-			if err := l.queue.Fault(); err != nil {
+			if _, err := l.queue.Finished(); err != nil {
 				l.Fail(err)
 			}
 		}()

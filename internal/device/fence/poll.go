@@ -7,20 +7,18 @@ func (l *Line) Poll(mark uint64) (reached bool, err error) {
 		l.Request(mark)
 		return false, l.Err()
 	}
-	if fenced := l.fenced.Load(); l.passed() == l.issued.Load() {
-		l.drained.Store(fenced)
-	}
+	l.noteDrained()
 	return true, nil
 }
 
 // LookForFault asks the driver, in the background, whether the stream has faulted. A later Poll gives the answer.
 func (l *Line) LookForFault() { l.checkOnWaiters(true) }
 
-// PollIdle is Poll without a fence, which takes as long to queue as a short copy takes to run. It asks finished whether the
-// whole stream has drained. That may never be so while others add work, so a caller that has waited long should turn to Poll.
-func (l *Line) PollIdle(finished func() (bool, error)) (idle bool, err error) {
+// PollIdle is Poll without a fence, which takes as long to queue as a short copy takes to run. It asks whether the line's
+// whole queue has drained. That may never be so while others add work, so a caller that has waited long should turn to Poll.
+func (l *Line) PollIdle(queue Queue) (idle bool, err error) {
 	queued := l.queued.Load()
-	if idle, err = finished(); idle {
+	if idle, err = queue.Finished(); idle {
 		l.drained.Store(queued)
 	}
 	return idle, err

@@ -68,3 +68,6 @@ func describe(op string, code C.CUresult) *Error {
 	}
 	return e
 }
+
+// Check returns the error for a CUresult that other C code got from the driver, or nil for success.
+func Check(op string, code int) error { return check(op, C.CUresult(code)) }

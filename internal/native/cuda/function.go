@@ -106,9 +106,10 @@ func (f *Function) BestBlock(shared int) (threads, blocks int, err error) {
 // Shape is the grid's three sizes, the block's three, and the bytes of dynamic shared memory.
 type Shape [7]uint32
 
-// Launch queues a kernel. Argument i starts at words[starts[i]]; the driver copies them before it returns.
-func (s Stream) Launch(f *Function, shape *Shape, words []uint64, starts []uint32, cooperative bool) error {
-	code := C.ta_cuda_launch(s.ctx.handle, f.handle, s.handle, (*C.uint)(&shape[0]),
+// Launch queues the kernel on a CUstream of its context. Argument i starts at words[starts[i]].
+// The driver copies the arguments before it returns.
+func (f *Function) Launch(stream uintptr, shape *Shape, words []uint64, starts []uint32, cooperative bool) error {
+	code := C.ta_cuda_launch(f.ctx.handle, f.handle, C.CUstream(stream), (*C.uint)(&shape[0]),
 		(*C.uint64_t)(unsafe.SliceData(words)), (*C.uint32_t)(unsafe.SliceData(starts)), C.uint(len(starts)), C.bool(cooperative))
 	if cooperative {
 		return check("cuLaunchCooperativeKernel", code)

@@ -3,7 +3,11 @@ package cuda
 // #include "shim.h"
 import "C"
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/taenv/taenv/internal/raw"
+)
 
 // Memory returns the free and total bytes of the context's device.
 func (c *Context) Memory() (free, total int64, err error) {
@@ -41,11 +45,8 @@ func (c *Context) AllocPinned(size int64) (uintptr, error) {
 
 // FreePinned releases what AllocPinned returned.
 func (c *Context) FreePinned(addr uintptr) error {
-	return check("cuMemFreeHost", C.ta_cuMemFreeHost(c.handle, Pointer(addr)))
+	return check("cuMemFreeHost", C.ta_cuMemFreeHost(c.handle, raw.Pointer(addr)))
 }
-
-// Pointer turns the address of memory outside the Go heap into a pointer.
-func Pointer(addr uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&addr)) }
 
 // Advice is a hint about how unified memory will be used.
 type Advice int

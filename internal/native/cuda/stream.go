@@ -29,17 +29,13 @@ func (s Stream) Close() error {
 	return check("cuStreamDestroy", C.ta_cuStreamDestroy_v2(s.ctx.handle, s.handle))
 }
 
-// Fault returns the error that has stopped the stream's work, or nil whether it is busy or idle.
-func (s Stream) Fault() error {
-	if code := C.ta_cuStreamQuery(s.ctx.handle, s.handle); code != C.CUDA_ERROR_NOT_READY {
-		return check("cuStreamQuery", code)
+// Finished reports whether all the stream's work has finished, or else the fault that has stopped it.
+func (s Stream) Finished() (bool, error) {
+	code := C.ta_cuStreamQuery(s.ctx.handle, s.handle)
+	if code == C.CUDA_ERROR_NOT_READY {
+		return false, nil
 	}
-	return nil
-}
-
-// Busy reports whether the stream has unfinished work.
-func (s Stream) Busy() bool {
-	return C.ta_cuStreamQuery(s.ctx.handle, s.handle) == C.CUDA_ERROR_NOT_READY
+	return code == 0, check("cuStreamQuery", code)
 }
 
 // Signal queues a write of value to a word of pinned memory. Whoever sees it also sees the writes of all earlier work.

@@ -1,0 +1,13 @@
+// Package comm moves GPU buffers between ranks.
+//
+// This package says what is to be done, whatever carries it. An [Op] is one operation among the members of a clique. A [Plan]
+// checks a group of them for one member, and gives the steps that it must perform.
+//
+// The packages below it are the transports, which do the moving:
+//
+//   - nccl queues a plan's steps on a stream through NCCL, and holds them to a deadline.
+//   - exchange moves buffers between pairs of ranks while the caller waits, through pinned memory and MPI.
+//   - ipc lets exchange read another process's device memory directly.
+//
+// A transport takes its buffers through package order, so that they stay alive and carry any failure.
+package comm

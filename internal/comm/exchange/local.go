@@ -1,0 +1,143 @@
+package exchange
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/device/order"
+)
+
+// This file has the parts of a call that stay within the rank.
+
+// ownPair is a send of the rank to itself, with its receive.
+type ownPair struct{ send, receive *held }
+
+// pairOwn matches the transfers whose peer is this rank itself.
+func (x *call) pairOwn() (pairs []ownPair, _ error) {
+	var sends, receives []*held
+	for i := range x.held {
+		switch h := &x.held[i]; {
+		case h.peer != x.channel.Rank():
+		case h.receives:
+			receives = append(receives, h)
+		default:
+			sends = append(sends, h)
+		}
+	}
+	const unmatched = "%s: that is this rank itself, so the matching transfer must be in the same Exchange"
+	for _, send := range sends {
+		i := slices.IndexFunc(receives, func(r *held) bool { return r.tag == send.tag })
+		if i < 0 {
+			return nil, fmt.Errorf(unmatched, send.describe())
+		}
+		if err := checkShapes(send.peer, shapeOf(send.buffer), send.peer, shapeOf(receives[i].buffer)); err != nil {
+			return nil, fmt.Errorf("%s: %w", send.describe(), err)
+		}
+		pairs, receives = append(pairs, ownPair{send, receives[i]}), slices.Delete(receives, i, i+1)
+	}
+	if len(receives) > 0 {
+		return nil, fmt.Errorf(unmatched, receives[0].describe())
+	}
+	return pairs, nil
+}
+
+// copyOwn follows the transfers with other ranks. Like those, it abandons a call that ctx ends when a part of it is done.
+func (x *call) copyOwn(pairs []ownPair) (first error) {
+	begun := len(x.sides) > 0
+	for _, p := range pairs {
+		err := p.receive.copyFrom(x.ctx, p.send.buffer)
+		if begun = begun || p.receive.written; err == nil {
+			p.send.went, p.receive.went = Local, Local
+			continue
+		}
+		err = fmt.Errorf("%s: %w", p.send.describe(), err)
+		switch {
+		case x.ctx.Err() == nil:
+			first = cmp.Or(first, err)
+		case begun:
+			return x.channel.Abandon(err)
+		default:
+			return err
+		}
+	}
+	return first
+}
+
+// copyFrom copies another held buffer of the same size after the work on both, and waits for that.
+func (h *held) copyFrom(ctx context.Context, from *order.Buffer) error {
+	for _, b := range []*order.Buffer{from, h.buffer} {
+		if err := b.WaitForWork(ctx); err != nil {
+			return err
+		}
+	}
+	if err := from.Spoiled(); err != nil || h.size() == 0 {
+		return err
+	}
+	h.written = true
+	s := h.link.device.H2D()
+	if _, h.err = s.QueueCopy(backend.OneRow(h.buffer.Addr(), from.Addr(), h.size()), s.Route(h.buffer, from)); h.err != nil {
+		return h.err
+	}
+	if h.err = s.Finish(ctx, s.Mark()); h.err != nil {
+		from.NoteUse(s)
+		h.buffer.NoteLateWrite(s)
+	}
+	return h.err
+}
+
+// separate makes sure that no transfer writes to memory that another uses. A send that a receive overlaps is given a
+// copy of its data. Receives that overlap each other are refused.
+func (x *call) separate() error {
+	receives := make([]*held, 0, 8)
+	for i := range x.held {
+		if h := &x.held[i]; h.receives && h.size() > 0 {
+			receives = append(receives, h)
+		}
+	}
+	slices.SortFunc(receives, func(a, b *held) int { return cmp.Compare(a.buffer.Addr(), b.buffer.Addr()) })
+	for i := 1; i < len(receives); i++ {
+		if receives[i-1].buffer.Overlaps(receives[i].buffer) {
+			return errors.New("two of the buffers to receive into overlap: give each transfer memory of its own")
+		}
+	}
+	for i := range x.held {
+		if h := &x.held[i]; !h.receives && h.size() > 0 {
+			if _, overlaps := slices.BinarySearchFunc(receives, h, (*held).compare); overlaps {
+				if err := h.replaceByCopy(x.ctx); err != nil {
+					return fmt.Errorf("%s: copy the buffer, which a receive overlaps: %w", h.describe(), err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// compare orders buffers by address, and returns 0 if they overlap.
+func (h *held) compare(other *held) int {
+	if h.buffer.Overlaps(other.buffer) {
+		return 0
+	}
+	return cmp.Compare(h.buffer.Addr(), other.buffer.Addr())
+}
+
+// replaceByCopy has a send use a new buffer, which goes back to its pool when the call lets go of it.
+func (h *held) replaceByCopy(ctx context.Context) error {
+	original, replacement, d := h.buffer, new(order.Buffer), h.link.device
+	if err := original.WaitForWork(ctx); err != nil || original.Spoiled() != nil {
+		return err // a spoiled buffer is not read: its send tells the peer of the failure
+	}
+	if err := d.Env().Allocate(ctx, replacement, d.Pool(original.Kind()), nil, original.Len(), original.ElementSize()); err != nil {
+		return err
+	}
+	if err := replacement.Enter(); err != nil {
+		return err // the environment is closing, and takes the buffer back
+	}
+	h.buffer = replacement
+	err := cmp.Or(replacement.Free(), h.copyFrom(ctx, original))
+	h.written = false
+	return cmp.Or(err, original.Leave())
+}

@@ -1,0 +1,187 @@
+package nccl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/native/cuda"
+	library "github.com/taenv/taenv/internal/native/nccl"
+)
+
+// ErrAborted is the error of a clique after its Abort.
+var ErrAborted = errors.New("aborted")
+
+// Config describes a clique.
+type Config struct {
+	Name    string                // for messages
+	Members []int                 // the job's devices that are in it, in ascending order
+	Local   map[int]*order.Device // this rank's devices, in the clique or not
+	Timeout time.Duration
+	Closing <-chan struct{} // closed before Close is called
+}
+
+// Clique is this rank's part of an NCCL communicator. Any goroutine may use it. Its methods' errors name it.
+type Clique struct {
+	cfg     Config
+	members []*member
+
+	// life ends when a member fails or when all have been closed, and its cause says why. Its end makes the members abort.
+	life     context.Context
+	abort    context.CancelCauseFunc
+	reported atomic.Bool   // a caller has been given the failure
+	ready    chan struct{} // closed when creation has succeeded or failed
+	dropped  chan struct{} // closed after the end of life, once unfinished work has been marked as spoiled
+	released chan struct{} // closed when NCCL has freed every member
+}
+
+// New returns a clique on which Create must be called.
+func New(cfg Config) *Clique {
+	c := &Clique{cfg: cfg, ready: make(chan struct{}), dropped: make(chan struct{}), released: make(chan struct{})}
+	c.life, c.abort = context.WithCancelCause(context.Background())
+	return c
+}
+
+// Alive reports whether the clique has neither failed nor been closed.
+func (c *Clique) Alive() bool { return c.life.Err() == nil }
+
+// Members returns Config.Members.
+func (c *Clique) Members() []int { return c.cfg.Members }
+
+// WaitUntilCreated waits for another goroutine's Create.
+func (c *Clique) WaitUntilCreated(ctx context.Context) error {
+	select {
+	case <-c.ready:
+		return c.failed("create", c.report())
+	case <-ctx.Done():
+		return c.failed("create", context.Cause(ctx))
+	}
+}
+
+// Create joins this rank's members to the others. It is collective, and uniqueID must give every rank the same id.
+func (c *Clique) Create(ctx context.Context, uniqueID func(context.Context) (library.ID, error)) error {
+	defer close(c.ready)
+	ctx, stop := c.untilEnd(ctx)
+	defer stop()
+	ctx, cancel := WithTimeout(ctx, c.cfg.Timeout, "the members did not meet")
+	defer cancel()
+
+	id, err := uniqueID(ctx)
+	if err != nil {
+		c.abort(err)
+		close(c.dropped)
+		close(c.released)
+		return c.failed("create", c.report())
+	}
+	joined := make(chan struct{}, len(c.cfg.Local))
+	var serving sync.WaitGroup
+	for index, device := range c.cfg.Members {
+		if d := c.cfg.Local[device]; d != nil {
+			m := newMember(c, d, index)
+			c.members = append(c.members, m)
+			serving.Go(func() { m.runThread(&id, joined) })
+		}
+	}
+	context.AfterFunc(c.life, c.dropPending)
+	go func() {
+		serving.Wait()
+		c.abort(ErrRunClosed)
+		close(c.released)
+	}()
+	for range c.members {
+		select {
+		case <-joined:
+		case <-ctx.Done():
+			c.abort(context.Cause(ctx))
+		}
+	}
+	return c.failed("create", c.report())
+}
+
+// dropPending does all members before any is aborted, because the end of one's kernel can let another's run on with bad data.
+func (c *Clique) dropPending() {
+	defer close(c.dropped)
+	lastLook, cancel := context.WithTimeout(context.Background(), lastLookTimeout)
+	defer cancel()
+	for _, m := range c.members {
+		m.dropPending(lastLook)
+	}
+}
+
+// untilEnd returns a context that ends when ctx or the clique does.
+func (c *Clique) untilEnd(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(c.life, func() { cancel(context.Cause(c.life)) })
+	return ctx, func() { unhook(); cancel(nil) }
+}
+
+// report returns why the clique has ended, or nil. The caller must return that to the user, because Close will not.
+func (c *Clique) report() error {
+	if c.Alive() {
+		return nil
+	}
+	<-c.dropped // so that a Recover which follows finds the failure on the streams
+	c.reported.Store(true)
+	return context.Cause(c.life)
+}
+
+func (c *Clique) failed(op string, err error) error {
+	return Failed(c.cfg.Name, op, err)
+}
+
+// Failed names a clique and its operation in err, and passes nil through.
+func Failed(name, op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("clique {%s}: %s: %w", name, op, err)
+}
+
+// Wait waits for the results of s, or returns as soon as the clique fails. If ctx ends first, the operations go on.
+func (c *Clique) Wait(ctx context.Context, s *order.Stream) error {
+	if _, err := c.memberOf(s); err != nil {
+		return c.failed("wait", err)
+	}
+	whileAlive, stop := c.untilEnd(ctx)
+	defer stop()
+	err := s.WaitForResults(whileAlive, s.Mark())
+	if cause := c.report(); cuda.IsKernelFault(cause) {
+		err = cmp.Or(s.WaitForResults(ctx, s.Mark()), cause) // the stream's error names the kernels
+	} else if cause != nil {
+		err = cause
+	}
+	return c.failed("wait", err)
+}
+
+// Err returns why the clique has ended, or nil while it works.
+func (c *Clique) Err() error { return c.failed("ended", c.report()) }
+
+// Abort starts to end this rank's members. It returns once their unfinished work has been marked as spoiled.
+func (c *Clique) Abort() {
+	if c.Alive() {
+		c.abort(ErrAborted)
+		_ = c.report()
+	}
+	<-c.dropped // even if it had just failed by itself, so that a Recover which follows finds the failure on the streams
+}
+
+func (c *Clique) memberOn(d *order.Device) *member {
+	for _, m := range c.members {
+		if m.device == d {
+			return m
+		}
+	}
+	return nil
+}
+
+func (c *Clique) memberOf(s *order.Stream) (*member, error) {
+	if m := c.memberOn(s.Device()); m != nil {
+		return m, nil
+	}
+	return nil, errors.New("the stream must be of one of this rank's devices in the key")
+}

@@ -1,0 +1,93 @@
+package comm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/taenv/taenv/internal/device/order"
+)
+
+// Plan is what one member must do for a group of operations. It keeps its memory from one group to the next.
+type Plan struct {
+	Members []int // the devices of the clique, in ascending order
+	Own     int   // this member's place among them
+
+	Steps   []Step          // without those that would change nothing
+	Buffers []*order.Buffer // all that the operations name
+}
+
+// Set checks the operations, and replaces the plan's steps and buffers with theirs.
+func (p *Plan) Set(ops []Op) (err error) {
+	p.Steps, p.Buffers = p.Steps[:0], p.Buffers[:0]
+	for i := range ops {
+		if op := &ops[i]; op.parts != nil {
+			err = p.addAllToAll(op.parts)
+		} else {
+			err = p.add(op.step)
+		}
+		if err != nil {
+			return fmt.Errorf("operation %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func (p *Plan) add(s Step) error {
+	if device := s.Peer; s.Kind.hasPeer() {
+		var isMember bool
+		if s.Peer, isMember = slices.BinarySearch(p.Members, device); !isMember {
+			return fmt.Errorf("device %d is not a member", device)
+		}
+	}
+	if s.Kind == Reduce && s.Peer != p.Own {
+		s.Dst = s.Src // nothing is written there
+	}
+	if s.Dst == nil || s.Src == nil {
+		return errors.New("no buffer: make one with cudaenv.Make")
+	}
+	if err := cmp.Or(p.checkLengths(&s), s.checkReduction()); err != nil {
+		return err
+	}
+	// A collective in place among one member changes nothing.
+	if len(p.Members) > 1 || s.Dst.Addr() != s.Src.Addr() || s.Kind == Send || s.Kind == Receive {
+		p.Steps = append(p.Steps, s)
+	}
+	if p.Buffers = append(p.Buffers, s.Dst); s.Src != s.Dst {
+		p.Buffers = append(p.Buffers, s.Src)
+	}
+	return nil
+}
+
+func (p *Plan) checkLengths(s *Step) error {
+	switch s.Kind {
+	case AllGather:
+		return checkPart(s.Dst, s.Src, "destination", "source", len(p.Members), p.Own)
+	case ReduceScatter:
+		return checkPart(s.Src, s.Dst, "source", "destination", len(p.Members), p.Own)
+	}
+	return checkPart(s.Dst, s.Src, "destination", "source", 1, 0)
+}
+
+// checkPart fails unless whole is as long as n of part, and the two are either apart or part is the index'th of those.
+// That is NCCL's rule for working in place.
+func checkPart(whole, part *order.Buffer, wholeName, partName string, n, index int) error {
+	if whole.Len() != n*part.Len() {
+		return fmt.Errorf("the %s has %d elements, and needs %d for a %s of %d", wholeName, whole.Len(), n*part.Len(), partName, part.Len())
+	}
+	if part.Addr() != whole.Addr()+uintptr(index)*uintptr(part.Size()) && part.Overlaps(whole) {
+		return fmt.Errorf("the %s overlaps the %s without being this member's own part of it", partName, wholeName)
+	}
+	return nil
+}
+
+func (s *Step) checkReduction() error {
+	switch {
+	case s.Reduction < Sum || s.Reduction > Average:
+		return fmt.Errorf("reduction %d is not Sum, Product, Min, Max or Average", s.Reduction)
+	case s.Element.IsComplex() && s.Reduction != Sum && s.Reduction != Average:
+		return errors.New("complex numbers take only Sum and Average, because NCCL reduces their two parts separately")
+	}
+	return nil
+}

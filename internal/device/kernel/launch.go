@@ -1,0 +1,116 @@
+package kernel
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+
+	"github.com/taenv/taenv/internal/closed"
+	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/native/cuda"
+)
+
+// Launch checks the arguments, and queues the kernel on a stream of its device. The blocks of a cooperative launch all run at
+// once. The error names the call and the kernel.
+func (k *Kernel) Launch(s *order.Stream, g *Geometry, args []any, asBuffer AsBuffer, cooperative bool) error {
+	if k == nil || k.device == nil || s.Device() != k.device {
+		return k.wrongStream(s)
+	}
+	if err := k.launch(s, g, args, asBuffer, cooperative); err != nil {
+		return order.Failed("launch "+k.name, k.explainLargeGrid(g, err))
+	}
+	return nil
+}
+
+// launch is kept short, because each call of the driver evicts it from the processor's caches. That is why other
+// functions build its errors.
+func (k *Kernel) launch(s *order.Stream, g *Geometry, args []any, asBuffer AsBuffer, cooperative bool) (err error) {
+	sizes, grid, block := k.function.ParamSizes, g.Grid.filled(), g.Block.filled()
+	if err := k.checkShape(grid, block, g.SharedBytes); err != nil {
+		return err
+	}
+	if sizes != nil && len(sizes) != len(args) {
+		return wrongCount(len(sizes), len(args))
+	}
+	words, starts, held := make([]uint64, 0, 12), make([]uint32, 0, 12), make([]*order.Buffer, 0, 8)
+	for i, arg := range args {
+		starts = append(starts, uint32(len(words)))
+		word, width := scalar(arg)
+		if width > 0 {
+			words = append(words, word)
+		} else if b, element, isBuffer := asBuffer(arg); !isBuffer {
+			words, width, err = k.appendComposite(words, i, arg)
+		} else if b.Missing() {
+			err = order.ErrNoBuffer
+		} else {
+			held, words, width = append(held, b), append(words, uint64(b.Addr())), 8
+			if element != nil && element.Kind() > reflect.Complex128 {
+				err = k.checkType(argumentType{bufferElement, element})
+			}
+		}
+		if err != nil || sizes != nil && width != sizes[i] {
+			return k.badArgument(i, arg, width, err)
+		}
+	}
+	if sizes == nil {
+		words, starts = padUnchecked(words, starts)
+	}
+	held = append(held, k.Symbols()...)
+	if err := s.Begin(held); err != nil {
+		return err
+	}
+	if g.SharedBytes > 0 {
+		err = k.allowShared(g.SharedBytes)
+	}
+	if err == nil && grid.X > 0 {
+		shape := cuda.Shape{uint32(grid.X), uint32(grid.Y), uint32(grid.Z), uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(g.SharedBytes)}
+		if err = k.function.Launch(s.Handle(), &shape, words, starts, cooperative); err != nil {
+			err = k.launchFailed(err)
+		} else {
+			s.NoteKernel(k)
+		}
+	}
+	return cmp.Or(err, s.End(held))
+}
+
+// launchFailed explains a launch that the driver refused. That launch has not run, and so caused no fault, unless the
+// driver has been told to wait for each kernel.
+func (k *Kernel) launchFailed(err error) error {
+	if os.Getenv("CUDA_LAUNCH_BLOCKING") == "1" && cuda.IsKernelFault(err) && k.modules.blamed.CompareAndSwap(false, true) {
+		k.NoteLaunch()
+	}
+	return k.modules.ExplainFault(err)
+}
+
+// explainLargeGrid adds the numbers to the error of a cooperative launch with too many blocks. Any other error passes through.
+func (k *Kernel) explainLargeGrid(g *Geometry, err error) error {
+	if !errors.Is(err, cuda.ErrGridTooLarge) {
+		return err
+	}
+	threads := g.Block.filled().count()
+	each, unknown := k.Occupancy(threads, g.SharedBytes)
+	if unknown != nil {
+		return err
+	}
+	return fmt.Errorf("%w; the grid has %d blocks of %d threads, and at most %d can run at once",
+		err, g.Grid.filled().count(), threads, each*k.modules.limits.Multiprocessors)
+}
+
+// wrongStream says why the kernel cannot run on s.
+func (k *Kernel) wrongStream(s *order.Stream) error {
+	var err error
+	switch {
+	case k == nil || k.device == nil:
+		return order.Failed("launch", errNoKernel)
+	case s.Device() == nil:
+		err = order.ErrNoStream
+	case k.device.Env() != s.Device().Env():
+		err = fmt.Errorf("the environment of the kernel or of the stream is %w", closed.Err)
+	default:
+		err = fmt.Errorf("the kernel is loaded on device %d and the stream is of device %d; load it there too",
+			k.device.Identity().Ordinal, s.Device().Identity().Ordinal)
+	}
+	return order.Failed("launch "+k.name, err)
+}

@@ -1,0 +1,196 @@
+package order
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/taenv/taenv/internal/closed"
+	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/umpool"
+)
+
+// Buffer is a run of elements in a block. It is valid until its tracker's generation changes. Every method that returns an error
+// refuses a buffer that is nil or zero.
+type Buffer struct {
+	*tracker
+	generation uint32
+	isSlice    bool // the buffer is freed with another
+	isPart     bool // it does not cover all that was made
+
+	addr        uintptr
+	length      int
+	elementSize int64
+}
+
+// Addr returns the address of the first element.
+func (b *Buffer) Addr() uintptr { return b.addr }
+
+// Len returns the number of elements.
+func (b *Buffer) Len() int { return b.length }
+
+// ElementSize returns the bytes of one element.
+func (b *Buffer) ElementSize() int64 { return b.elementSize }
+
+// Size returns the bytes of all the elements.
+func (b *Buffer) Size() int64 { return int64(b.length) * b.elementSize }
+
+// Device returns the device whose pool the memory is from.
+func (b *Buffer) Device() *Device { return b.device }
+
+// Kind returns the kind of the memory.
+func (b *Buffer) Kind() backend.Kind { return b.kind }
+
+// Overlaps reports whether the two buffers have a byte in common.
+func (b *Buffer) Overlaps(other *Buffer) bool {
+	return max(b.addr, other.addr) < min(b.addr+uintptr(b.Size()), other.addr+uintptr(other.Size()))
+}
+
+// Missing reports whether b is nil or zero.
+func (b *Buffer) Missing() bool { return b == nil || b.tracker == nil }
+
+// Slice returns elements lo to hi-1, which share b's block. It panics as a Go slice would.
+func (b *Buffer) Slice(lo, hi int) Buffer {
+	part := *b
+	part.addr, part.length = b.addr+uintptr(lo)*uintptr(b.elementSize), len(make([]struct{}, b.length)[lo:hi])
+	part.isSlice, part.isPart = true, b.isPart || part.length < b.length
+	return part
+}
+
+// View returns all of b's memory as elements of another size, which must divide b's bytes.
+func (b *Buffer) View(elementSize int64) Buffer {
+	view := *b
+	view.isSlice, view.length, view.elementSize = true, int(b.Size()/elementSize), elementSize
+	return view
+}
+
+// Foreign returns a buffer over memory that other code owns.
+func (d *Device) Foreign(kind backend.Kind, addr uintptr, length int, elementSize int64) Buffer {
+	return Buffer{tracker: &tracker{device: d, kind: kind, foreign: true}, addr: addr, length: length, elementSize: elementSize}
+}
+
+// Allocate makes b a new buffer from a pool of one of the devices, for work on s unless that is nil. The caller has checked that
+// its bytes can be counted. A nil Env stands for one that is not open.
+func (e *Env) Allocate(ctx context.Context, b *Buffer, pool *umpool.Pool, s *Stream, length int, elementSize int64) error {
+	d, kind, err := e.ownerOf(pool)
+	if err != nil {
+		return err
+	}
+	var on umpool.Stream
+	if s != nil && s.graph == nil { // a graph may be launched on any stream
+		if s.device == nil || s.device.env != e {
+			return errors.New("the stream is not of the open environment")
+		}
+		on = s.forPools
+	}
+	block, err := pool.AllocOn(ctx, on, int64(length)*elementSize)
+	if err != nil {
+		return err
+	}
+	var origin use
+	if on != nil {
+		origin = use{s, s.Mark()}
+	}
+	b.tracker = d.newTracker(kind)
+	b.generation = b.start(block, origin)
+	b.addr, b.length, b.elementSize = block.Addr(), length, elementSize
+	return nil
+}
+
+func (e *Env) ownerOf(pool *umpool.Pool) (*Device, backend.Kind, error) {
+	if e != nil {
+		for _, d := range e.devices {
+			if kind := slices.Index(d.pools[:], pool); kind >= 0 {
+				return d, backend.Kind(kind), nil
+			}
+		}
+	}
+	if pool != nil {
+		if _, err := pool.Alloc(0); errors.Is(err, closed.Err) {
+			return nil, 0, ErrEnvClosed
+		}
+	}
+	return nil, 0, errors.New("the pool is not a device's: use UnifiedPool, DevicePool or PinnedPool")
+}
+
+// Free ends the buffer. Its block goes back to the pool as soon as nobody holds it.
+func (b *Buffer) Free() error {
+	switch {
+	case b.Missing():
+		return ErrNoBuffer
+	case b.isSlice:
+		return errors.New("it is a slice of another, a view or a symbol; free only what Make or MakeOn returned")
+	case b.device.env.gate.isShut():
+		return ErrEnvClosed
+	}
+	state, err := b.addToState(1 << generationShift)
+	if err != nil || state != b.freedState() {
+		return err
+	}
+	return b.release()
+}
+
+// Check fails if the buffer has been freed, or its environment closed.
+func (b *Buffer) Check() error {
+	if err := b.Enter(); err != nil {
+		return err
+	}
+	return b.Leave()
+}
+
+// Enter enters the gate and holds the block, for a call that works on b without naming a stream. On success Leave must follow.
+func (b *Buffer) Enter() error {
+	if b.Missing() {
+		return ErrNoBuffer
+	}
+	if err := b.device.env.gate.enter(); err != nil {
+		return err
+	}
+	err := b.hold()
+	if err != nil {
+		b.device.env.gate.leave()
+	}
+	return err
+}
+
+// Leave undoes Enter.
+func (b *Buffer) Leave() error {
+	defer b.device.env.gate.leave()
+	return b.letGo()
+}
+
+// hold keeps the block from going back to its pool until letGo.
+func (b *Buffer) hold() error {
+	if b.Missing() {
+		return ErrNoBuffer
+	}
+	if b.device.env.gate.isShut() {
+		return fmt.Errorf("the buffer's environment is %w", closed.Err)
+	}
+	_, err := b.addToState(1)
+	return err
+}
+
+func (b *Buffer) letGo() error {
+	if b.state.Add(^uint64(0)) != b.freedState() {
+		return nil
+	}
+	return b.release()
+}
+
+// addToState returns the tracker's new state, unless the buffer has been freed.
+func (b *Buffer) addToState(n uint64) (uint64, error) {
+	for {
+		state := b.state.Load()
+		if generationOf(state) != b.generation {
+			return 0, ErrFreed
+		}
+		if b.state.CompareAndSwap(state, state+n) {
+			return state + n, nil
+		}
+	}
+}
+
+// freedState is the tracker's state once the buffer has been freed and has no holds.
+func (b *Buffer) freedState() uint64 { return uint64(b.generation+1) << generationShift }
