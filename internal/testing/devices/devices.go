@@ -1,0 +1,103 @@
+// Package devices opens devices for the tests of the packages below cudaenv, without MPI, placement or settings.
+package devices
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/native/cuda"
+	"github.com/taenv/taenv/internal/raw"
+	"github.com/taenv/taenv/internal/testing/fakegpu"
+	"github.com/taenv/taenv/umpool"
+)
+
+// Opened is a device, and what package kernel or exchange needs to attach to it.
+type Opened struct {
+	*order.Device
+	Context    *cuda.Context // nil on the host back end
+	Properties cuda.Properties
+}
+
+// Open returns a device with two compute streams, on the first fake or real GPU or else on the host. attach, unless nil, runs
+// before the pools are made. The device must close cleanly at the end of the test, though buffers need not be freed.
+func Open(t testing.TB, onGPU bool, attach func(Opened)) *order.Device {
+	t.Helper()
+	env := order.NewEnv(order.Front{
+		Abort:  func(err error) { t.Error(err) },
+		Stream: func(s *order.Stream) umpool.Stream { return s },
+	})
+	var d Opened
+	opened := backend.OpenHost()
+	if onGPU {
+		opened, d.Context, d.Properties = openGPU(t)
+	}
+	d.Device = env.AddDevice(order.Identity{Name: "test device", SharedBy: 1}, opened)
+	require.NoError(t, env.Open(2, false))
+	if attach != nil {
+		attach(d)
+	}
+	require.NoError(t, d.OpenPools([backend.Kinds]umpool.Config{}))
+	t.Cleanup(func() {
+		if env.CheckOpen() == nil {
+			_, err := env.Close(context.Background())
+			assert.NoError(t, err)
+		}
+	})
+	return d.Device
+}
+
+func openGPU(t testing.TB) (backend.Device, *cuda.Context, cuda.Properties) {
+	fakegpu.Use(t)
+	driver, err := cuda.Load()
+	require.NoError(t, err)
+	require.NoError(t, driver.Init())
+	gpus, err := driver.Devices()
+	require.NoError(t, err)
+	properties, err := gpus[0].Properties()
+	require.NoError(t, err)
+	opened, context, err := backend.OpenCUDA(gpus[0], properties, os.DirFS("/"))
+	require.NoError(t, err)
+	return opened, context, properties
+}
+
+// Bytes returns a new buffer of n bytes.
+func Bytes(t testing.TB, d *order.Device, kind backend.Kind, n int) *order.Buffer {
+	t.Helper()
+	b := new(order.Buffer)
+	require.NoError(t, d.Env().Allocate(context.Background(), b, d.Pool(kind), nil, n, 1))
+	return b
+}
+
+// Contents returns the memory of a buffer that the host can reach.
+func Contents(b *order.Buffer) []byte { return raw.At[byte](b.Addr(), b.Size()) }
+
+// Stall keeps a stream of the host back end busy with work on the buffers, until release is called or the test ends.
+func Stall(t testing.TB, s *order.Stream, buffers ...*order.Buffer) (release func()) {
+	t.Helper()
+	started, released := make(chan struct{}), make(chan struct{})
+	var stalled sync.WaitGroup
+	stalled.Go(func() {
+		assert.NoError(t, s.Do(func() error { close(started); <-released; return nil }, nil))
+	})
+	<-started
+	require.NoError(t, errors.Join(s.Begin(buffers), s.End(buffers)))
+	release = sync.OnceFunc(func() { close(released); stalled.Wait() })
+	t.Cleanup(release)
+	return release
+}
+
+// Briefly returns a context for a wait that must not end by itself.
+func Briefly(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
+	t.Cleanup(cancel)
+	return ctx
+}
