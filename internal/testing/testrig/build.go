@@ -87,7 +87,8 @@ func compile(t testing.TB, compiler []string, name string, sources fs.FS, flags 
 	t.Helper()
 	installed, err := os.Stat(compiler[len(compiler)-1])
 	check(t, err)
-	key := fmt.Appendf(nil, "%s %q %d %q %q", runtime.GOARCH, compiler, installed.ModTime().Unix(), name, flags)
+	toolchain := fmt.Sprintf("%s %q %d", runtime.GOARCH, compiler, installed.ModTime().Unix())
+	key := fmt.Appendf(nil, "%s %q %q", toolchain, name, flags)
 	var units []string
 	check(t, fs.WalkDir(sources, ".", func(file string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -110,11 +111,40 @@ func compile(t testing.TB, compiler []string, name string, sources fs.FS, flags 
 	}
 	work := scratch(t)
 	check(t, os.CopyFS(work, sources))
+	command := slices.Concat(compiler, []string{"-O2", "-Wall", "-pthread"})
+	if len(units) > 1 {
+		for i, unit := range units {
+			units[i] = object(t, work, toolchain, command, unit, flags)
+		}
+	}
+	produce(t, work, result, slices.Concat(command, units, flags))
+	return result
+}
+
+// object returns the cached object file of one unit in the folder work. It is found by the unit's preprocessed text, so the
+// variants of a fake share every unit in which they do not differ.
+func object(t testing.TB, work, toolchain string, command []string, unit string, flags []string) string {
+	t.Helper()
+	text, err := output(work, slices.Concat(command, []string{"-E", unit}, flags)...)
+	check(t, err)
+	options := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return strings.HasPrefix(flag, "-D") })
+	dir, unlock, err := lockCache(fmt.Appendf(nil, "%s %q %s", toolchain, options, text))
+	check(t, err)
+	defer unlock()
+	result := filepath.Join(dir, "unit.o")
+	if _, err := os.Stat(result); err != nil {
+		produce(t, work, result, slices.Concat(command, []string{"-c", unit}, flags))
+	}
+	return result
+}
+
+// produce runs a compiler in the folder work. The file result appears only once it is complete.
+func produce(t testing.TB, work, result string, command []string) {
+	t.Helper()
 	partial := result + ".partial"
-	_, err = output(work, slices.Concat(compiler, []string{"-O2", "-Wall", "-pthread", "-o", partial}, units, flags)...)
+	_, err := output(work, append(command, "-o", partial)...)
 	check(t, err)
 	check(t, os.Rename(partial, result))
-	return result
 }
 
 // lockCache returns the cache folder for key, locked against other goroutines and processes.

@@ -134,3 +134,19 @@ func baseEnv(dir string) []string {
 		"HWLOC_COMPONENTS=-gl,-opencl,-cuda,-nvml",
 	)
 }
+
+// shortcuts returns variables that halve the cost of starting Open MPI. Benchmarks, and tests under the launchers of
+// TA_TEST_MPI, go without them, and so start MPI as users do.
+func shortcuts(t testing.TB) []string {
+	if _, isBenchmark := t.(*testing.B); isBenchmark || namedMPIs != "" {
+		return nil
+	}
+	return []string{
+		// Each process would load hwloc's plug-ins, and read the configuration of every PCI device.
+		"HWLOC_PLUGINS_PATH=" + os.DevNull, "HWLOC_COMPONENTS=-linuxio,-pci,-x86,-gl,-opencl,-cuda,-nvml",
+		// Each would load these components and never choose them.
+		"OMPI_MCA_coll=^adapt,sm,sync,monitoring", "OMPI_MCA_osc=^monitoring,rdma,ucx,pt2pt",
+		// A process with no launcher would start a daemon, which serves only to spawn others.
+		"OMPI_MCA_ess_singleton_isolated=1",
+	}
+}

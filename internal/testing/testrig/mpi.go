@@ -135,6 +135,8 @@ func describe(entry string) (MPI, error) {
 
 func (m MPI) standardABI() bool { return strings.HasPrefix(filepath.Base(m.Library), "libmpi_abi") }
 
+var headerSearches sync.Map // mpicc -> func() error
+
 // Program is the package's Program, compiled and linked by this MPI's mpicc. It skips the test if that or mpi.h is missing.
 func (m MPI) Program(t testing.TB, name string, sources fs.FS, flags ...string) string {
 	t.Helper()
@@ -147,7 +149,11 @@ func (m MPI) Program(t testing.TB, name string, sources fs.FS, flags ...string) 
 	// The compiler that mpicc was configured with need not be installed.
 	cc := cCompiler(t)[0]
 	compiler := []string{"env", "OMPI_CC=" + cc, "MPICH_CC=" + cc, mpicc}
-	if _, err := output("", append(slices.Clone(compiler), "-E", "-include", "mpi.h", "-x", "c", os.DevNull)...); err != nil {
+	findHeader, _ := headerSearches.LoadOrStore(mpicc, sync.OnceValue(func() error {
+		_, err := output("", append(slices.Clone(compiler), "-E", "-include", "mpi.h", "-x", "c", os.DevNull)...)
+		return err
+	}))
+	if findHeader.(func() error)() != nil {
 		t.Skipf("%s finds no mpi.h; scripts/test installs it", mpicc)
 	}
 	if prefix := filepath.Dir(filepath.Clean(dir)); prefix != "/usr" && prefix != "/" {

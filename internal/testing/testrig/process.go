@@ -63,7 +63,7 @@ func (p *Process) WaitFor(text string, count int) string {
 func execute(t testing.TB, job Job, dir string, argv, env []string) Result {
 	t.Helper()
 	p := &Process{t: t, cmd: exec.Command(argv[0], argv[1:]...), marker: "TESTRIG_JOB=" + dir, done: make(chan struct{})}
-	p.cmd.Env = slices.Concat(baseEnv(dir), env, []string{p.marker})
+	p.cmd.Env = slices.Concat(baseEnv(dir), shortcuts(t), env, []string{p.marker})
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = job.Dir, &p.stdout, &p.stderr
 	if job.Stdin != "" {
 		p.cmd.Stdin = strings.NewReader(job.Stdin)
