@@ -17,13 +17,21 @@ import (
 	"github.com/taenv/taenv/internal/reporting/table"
 )
 
-// firstRelease holds files that commit b2dcadb wrote on a fake driver, and the CSV that its show made of them. They stand
-// for the reports that users have kept, so they must never be edited.
-const firstRelease = "testdata/first-release/"
+// eachRelease runs test on the folder of each release. A folder holds files that the release wrote on a fake driver, and the
+// CSV that its show made of them. They stand for the reports that users have kept, so they must never be edited.
+func eachRelease(t *testing.T, test func(t *testing.T, folder string)) {
+	for commit, folder := range map[string]string{"b2dcadb": "testdata/first-release/", "065e5db": "testdata/second-release/"} {
+		t.Run(commit, func(t *testing.T) { test(t, folder) })
+	}
+}
 
-func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
-	whole, _ := filepath.Glob(firstRelease + "*.json")
-	ofRanks, _ := filepath.Glob(firstRelease + "*/*.json")
+func TestFilesOfEachReleaseOpenWhole(t *testing.T) { eachRelease(t, filesOpenWhole) }
+
+func TestCSVOfEachReleaseKeepsItsCellsInPlace(t *testing.T) { eachRelease(t, cellsKeepTheirPlace) }
+
+func filesOpenWhole(t *testing.T, folder string) {
+	whole, _ := filepath.Glob(folder + "*.json")
+	ofRanks, _ := filepath.Glob(folder + "*/*.json")
 	require.Len(t, append(whole, ofRanks...), 9)
 	for _, path := range append(whole, ofRanks...) {
 		loaded, err := store.Load(path, 0)
@@ -40,14 +48,14 @@ func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
 	}
 }
 
-func TestCSVOfTheFirstReleaseKeepsItsCellsInPlace(t *testing.T) {
+func cellsKeepTheirPlace(t *testing.T, folder string) {
 	for _, name := range []string{"report.json", "plan.json", "linked.json", "check.json", "watched", "failed"} {
-		saved, err := os.ReadFile(firstRelease + strings.TrimSuffix(name, ".json") + ".csv")
+		saved, err := os.ReadFile(folder + strings.TrimSuffix(name, ".json") + ".csv")
 		require.NoError(t, err)
 		want, err := csv.NewReader(strings.NewReader(string(saved))).ReadAll()
 		require.NoError(t, err)
 
-		loaded, err := store.Load(firstRelease+name, 0)
+		loaded, err := store.Load(folder+name, 0)
 		require.NoError(t, err)
 		var written strings.Builder
 		require.NoError(t, render.Write(&written, loaded.Report, render.CSV))
