@@ -14,89 +14,26 @@ import (
 	"github.com/taenv/taenv/internal/text"
 )
 
-// Scripts may rely on the order of the columns, so new ones go at the very end, after those that the checks add.
-const (
-	rankColumns   = "rank,node,host,pid,local_rank,local_size,cpus"
-	deviceColumns = "ordinal,uuid,pci_bus_id,name,numa_node,shared_by,total_bytes,free_bytes,compute_streams,io_streams," +
-		"unified_in_use_bytes,unified_peak_bytes,unified_reserved_bytes,unified_limit_bytes," +
-		"device_in_use_bytes,device_peak_bytes,device_reserved_bytes,device_limit_bytes," +
-		"pinned_in_use_bytes,pinned_peak_bytes,pinned_reserved_bytes,pinned_limit_bytes,peak_bytes,peak_seconds"
-	outcomeColumns     = "state,exit_status,signal,seconds,command,not_sampled,error,warnings,reason"
-	laterDeviceColumns = "vendor,nics,limit_bytes,memory_id,busy_percent,slowdowns,others_bytes"
-	hostColumns        = "strays_bytes,host_peak_bytes,host_limit_bytes,host_free_bytes,oom_kills,cpu_seconds,cores,threads,runnable_threads"
-)
-
-// record is a CSV row under construction. A figure that is not known is an empty cell.
-type record []string
-
-func (c *record) text(s string)  { *c = append(*c, cell(s)) }
-func (c *record) number(n int)   { *c = append(*c, strconv.Itoa(n)) }
-func (c *record) real(x float64) { *c = append(*c, strconv.FormatFloat(x, 'f', -1, 64)) }
-func (c *record) blank(n int)    { *c = append(*c, make([]string, n)...) }
-
-func (c *record) numberIf(known bool, n int64) {
-	if !known {
-		c.blank(1)
-		return
-	}
-	*c = append(*c, strconv.FormatInt(n, 10))
-}
-
-// cell keeps foreign text from acting on a terminal or as a spreadsheet's formula.
-// Spreadsheets in many locales start a new cell at a semicolon.
-func cell(s string) string {
-	pieces := strings.Split(text.Printable(s), ";")
-	for i, piece := range pieces {
-		if start := strings.TrimLeft(piece, ` "`); start != "" && strings.ContainsRune("=+-@", rune(start[0])) {
-			pieces[i] = "'" + piece
-		}
-	}
-	return strings.Join(pieces, ";")
-}
-
-func width(columns string) int { return strings.Count(columns, ",") + 1 }
-
 // Write writes a row for each rank and device, and one for a rank that has no device or is missing.
 func Write(w io.Writer, r *report.Report) error {
-	checks := summary.CheckNames(r)
-	header := record(strings.Split(rankColumns+","+deviceColumns+","+outcomeColumns, ","))
-	for _, name := range checks {
-		name = strings.NewReplacer("-", "_", " ", "_").Replace(name)
-		for _, suffix := range []string{"_status", "_bytes_per_second", "_detail"} {
-			header.text(name + suffix)
-		}
+	checks, codes := summary.CheckNames(r), warningCodes(r)
+	var header []string
+	for _, c := range cells(&report.Rank{}, nil, nil, checks) {
+		header = append(header, safe(c.column))
 	}
-	header = append(header, strings.Split(laterDeviceColumns+","+hostColumns, ",")...)
 	out := csv.NewWriter(w)
-	row := make(record, 0, len(header))
-	// The writer keeps its first error, which Error returns below.
-	emit := func() {
-		row.blank(len(header) - len(row))
-		_ = out.Write(row)
-		row = row[:0]
-	}
-	_ = out.Write(header)
-	codes := warningCodes(r)
-	for _, of := range summary.Of(r).Rows {
-		row.rank(of.Rank)
-		if of.Device == nil {
-			row.blank(width(deviceColumns))
-			row.outcome(of.Rank, codes[of.Rank.Rank])
-		} else {
-			row.device(of.Device)
-			row.outcome(of.Rank, codes[of.Rank.Rank])
-			row.checks(of.Device, checks)
-			row.laterOfDevice(of.Device)
+	_ = out.Write(header) // the writer keeps its first error, which Error returns below
+	record := make([]string, len(header))
+	for _, row := range summary.Of(r).Rows {
+		for i, c := range cells(row.Rank, row.Device, codes[row.Rank.Rank], checks) {
+			record[i] = c.value
 		}
-		row.blank(len(header) - width(hostColumns) - len(row))
-		row.host(of.Rank)
-		emit()
+		_ = out.Write(record)
 	}
+	clear(record)
 	for _, rank := range r.MissingRanks {
-		row.number(rank)
-		row.blank(width(rankColumns) - 1 + width(deviceColumns))
-		row.text("missing")
-		emit()
+		record[0], record[slices.Index(header, "state")] = whole(rank), "missing"
+		_ = out.Write(record)
 	}
 	out.Flush()
 	return out.Error()
@@ -114,123 +51,147 @@ func warningCodes(r *report.Report) map[int][]string {
 	return codes
 }
 
-func (c *record) rank(rank *report.Rank) {
-	c.number(rank.Rank)
-	c.number(rank.Node)
-	c.text(rank.Host)
-	c.numberIf(rank.PID != 0, int64(rank.PID))
-	c.number(rank.LocalRank)
-	c.number(rank.LocalSize)
-	c.text(rank.CPUs)
+// A cell is a row's value in one column. A figure that is not known is an empty value.
+type cell struct{ column, value string }
+
+// cells returns the row of a rank and one of its devices, which may be nil. Scripts may rely on the order of the columns, so
+// new ones go at the very end.
+func cells(rank *report.Rank, d *report.Device, warnings, checks []string) []cell {
+	program := ifPresent(rank.Program, programCells)
+	if rank.Program == nil && rank.Error != "" {
+		program[0].value = "failed"
+	}
+	var strays int64
+	for _, s := range rank.Strays {
+		strays += s.PeakBytes
+	}
+	return slices.Concat(
+		[]cell{
+			{"rank", whole(rank.Rank)}, {"node", whole(rank.Node)}, {"host", safe(rank.Host)}, {"pid", nonZero(rank.PID)},
+			{"local_rank", whole(rank.LocalRank)}, {"local_size", whole(rank.LocalSize)}, {"cpus", safe(rank.CPUs)},
+		},
+		ifPresent(d, deviceCells),
+		program,
+		[]cell{{"error", safe(rank.Error)}, {"warnings", safe(strings.Join(warnings, " "))}, {"reason", safe(rank.Reason)}},
+		ifPresent(d, func(d *report.Device) []cell { return checkCells(d, checks) }),
+		ifPresent(d, moreDeviceCells),
+		[]cell{{"strays_bytes", positive(strays)}},
+		ifPresent(rank.HostUsage, hostCells),
+	)
 }
 
-func (c *record) device(d *report.Device) {
-	c.number(d.Ordinal)
-	c.text(d.UUID)
-	c.text(d.PCIBusID)
-	c.text(d.Name)
-	c.number(d.NUMANode)
-	c.number(d.SharedBy)
-	c.numberIf(d.TotalBytes != 0, d.TotalBytes)
-	c.numberIf(!d.FreeUnknown, d.FreeBytes)
-	c.numberIf(d.ComputeStreams != 0, int64(d.ComputeStreams))
-	c.numberIf(d.IOStreams != 0, int64(d.IOStreams))
-	var pools report.Pools
-	if d.Pools != nil {
-		pools = *d.Pools
+// ifPresent returns the cells of one part of a report, which are empty if that part is nil.
+func ifPresent[T any](part *T, cellsOf func(*T) []cell) []cell {
+	if part != nil {
+		return cellsOf(part)
 	}
-	for _, p := range []report.Pool{pools.Unified, pools.Device, pools.Pinned} {
-		for _, n := range []int64{p.InUseBytes, p.PeakBytes, p.ReservedBytes, p.LimitBytes} {
-			c.numberIf(d.Pools != nil, n)
-		}
+	empty := cellsOf(new(T))
+	for i := range empty {
+		empty[i].value = ""
 	}
-	if d.Usage == nil {
-		c.blank(2)
-		return
-	}
-	c.numberIf(true, d.Usage.PeakBytes)
-	c.real(d.Usage.PeakSeconds)
+	return empty
 }
 
-func (c *record) laterOfDevice(d *report.Device) {
-	c.text(d.Vendor)
-	c.text(strings.Join(d.NICs, " "))
-	c.numberIf(d.LimitBytes > 0, d.LimitBytes)
-	c.text(d.MemoryID)
-	if d.Activity == nil {
-		c.blank(1)
-	} else {
-		c.real(d.Activity.BusyPercent)
+func deviceCells(d *report.Device) []cell {
+	return slices.Concat(
+		[]cell{
+			{"ordinal", whole(d.Ordinal)}, {"uuid", safe(d.UUID)}, {"pci_bus_id", safe(d.PCIBusID)}, {"name", safe(d.Name)},
+			{"numa_node", whole(d.NUMANode)}, {"shared_by", whole(d.SharedBy)},
+			{"total_bytes", nonZero(d.TotalBytes)}, {"free_bytes", when(!d.FreeUnknown, whole(d.FreeBytes))},
+			{"compute_streams", nonZero(d.ComputeStreams)}, {"io_streams", nonZero(d.IOStreams)},
+		},
+		ifPresent(d.Pools, func(p *report.Pools) []cell {
+			return slices.Concat(poolCells("unified", p.Unified), poolCells("device", p.Device), poolCells("pinned", p.Pinned))
+		}),
+		ifPresent(d.Usage, func(u *report.Usage) []cell {
+			return []cell{{"peak_bytes", whole(u.PeakBytes)}, {"peak_seconds", decimal(u.PeakSeconds)}}
+		}),
+	)
+}
+
+func poolCells(name string, p report.Pool) []cell {
+	return []cell{
+		{name + "_in_use_bytes", whole(p.InUseBytes)}, {name + "_peak_bytes", whole(p.PeakBytes)},
+		{name + "_reserved_bytes", whole(p.ReservedBytes)}, {name + "_limit_bytes", whole(p.LimitBytes)},
+	}
+}
+
+func programCells(p *report.Program) []cell {
+	return []cell{
+		{"state", safe(string(p.State))}, {"exit_status", optional(p.ExitStatus)}, {"signal", safe(p.Signal)},
+		{"seconds", decimal(p.Seconds)}, {"command", safe(phrase.Command(p.Command))}, {"not_sampled", safe(p.NotSampled)},
+	}
+}
+
+var underscores = strings.NewReplacer("-", "_", " ", "_")
+
+func checkCells(d *report.Device, names []string) (all []cell) {
+	for _, name := range names {
+		c, column := summary.FindCheck(d, name), underscores.Replace(name)
+		all = append(all,
+			cell{column + "_status", safe(string(c.Status))},
+			cell{column + "_bytes_per_second", when(c.BytesPerSecond > 0, whole(int64(c.BytesPerSecond)))},
+			cell{column + "_detail", safe(c.Detail)})
+	}
+	return all
+}
+
+func moreDeviceCells(d *report.Device) []cell {
+	var busy string
+	if d.Activity != nil {
+		busy = decimal(d.Activity.BusyPercent)
 	}
 	var reasons []string
 	for _, s := range d.Slowdowns {
 		reasons = append(reasons, s.Reason)
 	}
-	c.text(strings.Join(reasons, " "))
 	var others int64
 	for _, p := range d.Others {
 		others += p.PeakBytes
 	}
-	c.numberIf(others > 0, others)
+	return []cell{
+		{"vendor", safe(d.Vendor)}, {"nics", safe(strings.Join(d.NICs, " "))}, {"limit_bytes", positive(d.LimitBytes)},
+		{"memory_id", safe(d.MemoryID)}, {"busy_percent", busy}, {"slowdowns", safe(strings.Join(reasons, " "))},
+		{"others_bytes", positive(others)},
+	}
 }
 
-func (c *record) host(rank *report.Rank) {
-	var strays int64
-	for _, s := range rank.Strays {
-		strays += s.PeakBytes
+func hostCells(h *report.HostUsage) []cell {
+	return []cell{
+		{"host_peak_bytes", positive(h.PeakBytes)}, {"host_limit_bytes", positive(h.LimitBytes)},
+		{"host_free_bytes", optional(h.FreeBytes)}, {"oom_kills", optional(h.OOMKills)},
+		{"cpu_seconds", decimal(h.CPUSeconds)}, {"cores", when(h.Cores > 0, decimal(h.Cores))},
+		{"threads", positive(h.Threads)}, {"runnable_threads", optional(h.RunnableThreads)},
 	}
-	c.numberIf(strays > 0, strays)
-	h := rank.HostUsage
-	if h == nil {
-		return
-	}
-	c.numberIf(h.PeakBytes > 0, h.PeakBytes)
-	c.numberIf(h.LimitBytes > 0, h.LimitBytes)
-	optional(c, h.FreeBytes)
-	optional(c, h.OOMKills)
-	c.real(h.CPUSeconds)
-	if h.Cores > 0 {
-		c.real(h.Cores)
-	} else {
-		c.blank(1)
-	}
-	c.numberIf(h.Threads > 0, int64(h.Threads))
-	optional(c, h.RunnableThreads)
 }
 
-func optional[T int | int64 | float64](c *record, figure *T) {
+func whole[T int | int64](n T) string    { return strconv.FormatInt(int64(n), 10) }
+func nonZero[T int | int64](n T) string  { return when(n != 0, whole(n)) }
+func positive[T int | int64](n T) string { return when(n > 0, whole(n)) }
+func decimal(x float64) string           { return strconv.FormatFloat(x, 'f', -1, 64) }
+
+func when(known bool, value string) string {
+	if !known {
+		return ""
+	}
+	return value
+}
+
+func optional[T int | int64 | float64](figure *T) string {
 	if figure == nil {
-		c.blank(1)
-	} else {
-		c.real(float64(*figure))
+		return ""
 	}
+	return decimal(float64(*figure))
 }
 
-func (c *record) outcome(rank *report.Rank, warnings []string) {
-	switch p := rank.Program; {
-	case p != nil:
-		c.text(string(p.State))
-		optional(c, p.ExitStatus)
-		c.text(p.Signal)
-		c.real(p.Seconds)
-		c.text(phrase.Command(p.Command))
-		c.text(p.NotSampled)
-	case rank.Error != "":
-		c.text("failed")
-		c.blank(5)
-	default:
-		c.blank(6)
+// safe keeps foreign text from acting on a terminal or as a spreadsheet's formula.
+// Spreadsheets in many locales start a new cell at a semicolon.
+func safe(s string) string {
+	pieces := strings.Split(text.Printable(s), ";")
+	for i, piece := range pieces {
+		if start := strings.TrimLeft(piece, ` "`); start != "" && strings.ContainsRune("=+-@", rune(start[0])) {
+			pieces[i] = "'" + piece
+		}
 	}
-	c.text(rank.Error)
-	c.text(strings.Join(warnings, " "))
-	c.text(rank.Reason)
-}
-
-func (c *record) checks(d *report.Device, names []string) {
-	for _, name := range names {
-		check := summary.FindCheck(d, name)
-		c.text(string(check.Status))
-		c.numberIf(check.BytesPerSecond > 0, int64(check.BytesPerSecond))
-		c.text(check.Detail)
-	}
+	return strings.Join(pieces, ";")
 }
