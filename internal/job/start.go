@@ -17,7 +17,7 @@ import (
 	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/node/discover/nvidia/driver"
 	"github.com/taenv/taenv/internal/node/placement"
-	"github.com/taenv/taenv/internal/reporting/store"
+	"github.com/taenv/taenv/internal/outfile"
 	"github.com/taenv/taenv/mpienv"
 )
 
@@ -131,7 +131,7 @@ func (s *startup) shareReportPath() error {
 	if int64(s.control.Rank()) == s.reportWriter {
 		// The program may change its folder before Close.
 		if s.Settings.Report, own = filepath.Abs(s.Settings.Report); own == nil {
-			own = store.CheckWritable(s.Settings.Report)
+			own = outfile.Check(s.Settings.Report)
 		}
 		if own != nil {
 			own = exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("TA_REPORT: %w", own))

@@ -46,7 +46,7 @@ func deaths(j *summary.Job) []Finding {
 		explained[row.Rank] = true
 	}
 	var gpu, nearlyFull suspects
-	for row := range eachRow(j) {
+	for _, row := range j.Rows {
 		switch {
 		case row.Device == nil || explained[row.Rank]:
 		case row.Rank.Program == nil:

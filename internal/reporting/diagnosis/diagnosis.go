@@ -81,21 +81,11 @@ func (s *suspects) finding(kind Kind) []Finding {
 	return []Finding{{kind, s.rows, evidence, advice}}
 }
 
-// eachRow yields every row, and eachRank the first row of every rank.
-func eachRow(j *summary.Job) iter.Seq[*summary.Row] {
-	return func(yield func(*summary.Row) bool) {
-		for i := range j.Rows {
-			if !yield(&j.Rows[i]) {
-				return
-			}
-		}
-	}
-}
-
+// eachRank yields the first row of every rank.
 func eachRank(j *summary.Job) iter.Seq[*summary.Row] {
 	return func(yield func(*summary.Row) bool) {
-		for i := range j.Rows {
-			if (i == 0 || j.Rows[i].Rank != j.Rows[i-1].Rank) && !yield(&j.Rows[i]) {
+		for i, row := range j.Rows {
+			if (i == 0 || row.Rank != j.Rows[i-1].Rank) && !yield(row) {
 				return
 			}
 		}

@@ -70,7 +70,7 @@ func (g growth) describe(left int64) string {
 
 func gpuGrowth(j *summary.Job) []Finding {
 	var s suspects
-	for row := range eachRow(j) {
+	for _, row := range j.Rows {
 		u := row.Usage()
 		if u == nil {
 			continue

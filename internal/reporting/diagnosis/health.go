@@ -13,7 +13,7 @@ import (
 func Health(j *summary.Job) (words string, measured bool) {
 	ran, ongoing := false, false
 	var busy, rows, fill float64
-	for row := range eachRow(j) {
+	for _, row := range j.Rows {
 		ran, ongoing = ran || row.Rank.Program != nil || row.Peak() > 0, ongoing || running(row.Rank)
 		if percent, seconds := row.Busy(); seconds > 0 {
 			busy, rows = busy+percent, rows+1

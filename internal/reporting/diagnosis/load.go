@@ -32,7 +32,7 @@ type load struct {
 }
 
 func loadsOf(j *summary.Job) (loads []load) {
-	for row := range eachRow(j) {
+	for _, row := range j.Rows {
 		if percent, seconds := row.Busy(); longEnough(row.Rank, seconds) {
 			loads = append(loads, load{row, percent, seconds})
 		}
@@ -43,7 +43,7 @@ func loadsOf(j *summary.Job) (loads []load) {
 // unused finds the GPUs that ranks were given and never touched.
 func unused(j *summary.Job) []Finding {
 	var s suspects
-	for row := range eachRow(j) {
+	for _, row := range j.Rows {
 		p, u := row.Rank.Program, row.Usage()
 		if p == nil || u == nil || u.PeakBytes > 0 || !longEnough(row.Rank, p.Seconds) {
 			continue

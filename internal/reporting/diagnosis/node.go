@@ -25,7 +25,7 @@ const (
 
 func otherProcesses(j *summary.Job) []Finding {
 	var s suspects
-	for row := range eachRow(j) {
+	for _, row := range j.Rows {
 		if row.Device == nil {
 			continue
 		}
@@ -83,7 +83,7 @@ var slowdownCauses = map[string]struct{ cause, advice string }{
 
 func throttling(j *summary.Job) []Finding {
 	var s suspects
-	for row := range eachRow(j) {
+	for _, row := range j.Rows {
 		if row.Device == nil || row.Rank.Program == nil {
 			continue
 		}

@@ -13,13 +13,9 @@ const maxIndented = 1000
 
 // Write writes r to w.
 func Write(w io.Writer, r *report.Report) error {
-	if len(r.Ranks) > maxIndented {
-		return WriteCompact(w, r)
-	}
 	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
+	if len(r.Ranks) <= maxIndented {
+		enc.SetIndent("", "  ")
+	}
 	return enc.Encode(r)
 }
-
-// WriteCompact writes r to w on one line.
-func WriteCompact(w io.Writer, r *report.Report) error { return json.NewEncoder(w).Encode(r) }

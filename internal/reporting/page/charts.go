@@ -100,8 +100,8 @@ func hostMemory(row *summary.Row) series {
 
 func charts(v *view.View) (all []chart) {
 	drawn, seconds := pickLines(v), 0.0
-	for i := range v.Job.Rows {
-		if p := v.Job.Rows[i].Rank.Program; p != nil {
+	for _, row := range v.Job.Rows {
+		if p := row.Rank.Program; p != nil {
 			seconds = max(seconds, p.Seconds)
 		}
 	}
@@ -162,8 +162,8 @@ func sparkline(row *summary.Row) string {
 func (f figure) chart(j *summary.Job, drawn []*summary.Row, seconds float64) (c chart, hasData bool) {
 	a := axes{seconds, 1}
 	var all []series
-	for i := range j.Rows {
-		if s := f.of(&j.Rows[i]); s.length > 0 {
+	for _, row := range j.Rows {
+		if s := f.of(row); s.length > 0 {
 			all, a = append(all, s), axes{max(a.seconds, s.step*(float64(s.length)-0.5)), max(a.top, s.top)}
 		}
 	}
@@ -226,7 +226,7 @@ func histogram(v *view.View) chart {
 	}
 	for i, n := range counts {
 		if from, height := float64(i)/bins, 100*math.Log1p(float64(n))/math.Log1p(most); n > 0 {
-			name := text.Count(n, v.Noun()) + " at " + phrase.Span(phrase.Percent(from), phrase.Percent(from+1.0/bins))
+			name := text.Count(n, v.Noun()) + " at " + phrase.Percent(from) + " to " + phrase.Percent(from+1.0/bins)
 			c.Bars = append(c.Bars, bar{name, decimal(100 * from), decimal(100 - height), decimal(height), view.FillTone(from + 0.5/bins)})
 		}
 	}

@@ -35,14 +35,6 @@ func Duration(seconds float64) string {
 // Rate writes "41.9 GB/s".
 func Rate(bytesPerSecond float64) string { return humanize.SIWithDigits(bytesPerSecond, 1, "B/s") }
 
-// Span writes "low to high", or one of them if they read the same.
-func Span(low, high string) string {
-	if low == high {
-		return low
-	}
-	return low + " to " + high
-}
-
 // Clip cuts a text to at most limit characters.
 func Clip(s string, limit int) string {
 	if utf8.RuneCountInString(s) <= limit {

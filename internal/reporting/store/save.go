@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -11,12 +12,7 @@ import (
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/launcher"
 	"github.com/taenv/taenv/internal/outfile"
-	"github.com/taenv/taenv/internal/reporting/jsonfile"
 )
-
-// CheckWritable reports what would stop a report from being saved at path. It changes nothing, so a job can refuse a
-// bad path at start-up.
-func CheckWritable(path string) error { return outfile.Check(path) }
 
 // SaveFailure stores a failing rank's own figures beside path, waiting for no other rank: r.rank3.json for r.json or
 // r.html. It returns the file's name, or "" if path is a pipe or a device, which has no folder to put a file in.
@@ -57,5 +53,5 @@ func SaveRank(path string, header report.Report, worldSize int, part Part) error
 	header.Time = time.Now().UTC()
 	r := Assemble(header, []Part{part})
 	r.WorldSize = worldSize
-	return outfile.WriteQuickly(path, func(w io.Writer) error { return jsonfile.WriteCompact(w, r) })
+	return outfile.WriteQuickly(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(r) })
 }

@@ -12,7 +12,7 @@ import (
 // Job is a report arranged for reading. It points into the report.
 type Job struct {
 	*report.Report
-	Rows   []Row
+	Rows   []*Row
 	Nodes  []*Node
 	Models []*Model
 	ByFree []*GPU // the measured GPUs, least free memory first
@@ -49,7 +49,7 @@ type Model struct {
 
 // Of arranges r.
 func Of(r *report.Report) *Job {
-	j := &Job{Report: r, Rows: make([]Row, 0, len(r.Ranks))}
+	j := &Job{Report: r, Rows: make([]*Row, 0, len(r.Ranks))}
 	nodes := map[int]*Node{}
 	for i := range r.Ranks {
 		rank := &r.Ranks[i]
@@ -61,10 +61,10 @@ func Of(r *report.Report) *Job {
 		}
 		node.Ranks = append(node.Ranks, rank)
 		if len(rank.Devices) == 0 {
-			j.Rows = append(j.Rows, Row{Rank: rank, Node: node})
+			j.Rows = append(j.Rows, &Row{Rank: rank, Node: node})
 		}
 		for d := range rank.Devices {
-			j.Rows = append(j.Rows, Row{Rank: rank, Device: &rank.Devices[d], Node: node})
+			j.Rows = append(j.Rows, &Row{Rank: rank, Device: &rank.Devices[d], Node: node})
 		}
 	}
 	j.findGPUs()
@@ -74,8 +74,7 @@ func Of(r *report.Report) *Job {
 func (j *Job) findGPUs() {
 	gpus := make(map[Key]*GPU, len(j.Rows))
 	models, keys := map[string]*Model{}, KeysOf(j.Ranks)
-	for i := range j.Rows {
-		row := &j.Rows[i]
+	for _, row := range j.Rows {
 		d := row.Device
 		if d == nil {
 			continue

@@ -57,7 +57,7 @@ func (v *View) checks(names []string) {
 func (v *View) verdicts(names []string, status report.CheckStatus, tone Tone, label string) ([]*summary.Row, []Finding) {
 	// A rank's checks that end alike share a sentence, so that a dead GPU is one line.
 	type kind struct{ names, detail string }
-	kinds := buckets(v.Job, func(row *summary.Row, put func(kind)) {
+	kinds := buckets(v.Job.Rows, func(row *summary.Row, put func(kind)) {
 		var own []kind
 		for _, name := range names {
 			c := summary.FindCheck(row.Device, name)
@@ -77,10 +77,10 @@ func (v *View) verdicts(names []string, status report.CheckStatus, tone Tone, la
 	var findings []Finding
 	shown := v.limit(len(kinds), maxVerdicts)
 	for _, k := range kinds[:shown] {
-		who := v.who(k.rows)
-		if len(k.rows) == len(v.Job.Rows) && status != report.Failed {
+		who := v.who(k.items)
+		if len(k.items) == len(v.Job.Rows) && status != report.Failed {
 			who = "every rank"
-		} else if d := k.rows[0].Device; len(k.rows) == 1 && d != nil && !v.onHost() {
+		} else if d := k.items[0].Device; len(k.items) == 1 && d != nil && !v.onHost() {
 			who += ", GPU " + strconv.Itoa(d.Ordinal)
 		}
 		text := who + ": " + sentence(k.key.names)
@@ -90,9 +90,9 @@ func (v *View) verdicts(names []string, status report.CheckStatus, tone Tone, la
 		findings = append(findings, Finding{Tone: tone, Label: label, Text: text})
 	}
 	if rest := kinds[shown:]; len(rest) > 0 {
-		findings = append(findings, Finding{Tone: tone, Label: label, Text: v.who(rowsOf(rest)) + ", for " + text.Count(len(rest), "other reason")})
+		findings = append(findings, Finding{Tone: tone, Label: label, Text: v.who(itemsOf(rest)) + ", for " + text.Count(len(rest), "other reason")})
 	}
-	return rowsOf(kinds), findings
+	return itemsOf(kinds), findings
 }
 
 func (v *View) checkGrid(title string, names []string) Grid {
@@ -147,8 +147,8 @@ func (v *View) checkTotals(names []string) (Grid, tally) {
 	for _, name := range names {
 		t := tally{}
 		var rates []float64
-		for i := range v.Job.Rows {
-			c := summary.FindCheck(v.Job.Rows[i].Device, name)
+		for _, row := range v.Job.Rows {
+			c := summary.FindCheck(row.Device, name)
 			t[verdict(c)]++
 			if c.BytesPerSecond > 0 {
 				rates = append(rates, c.BytesPerSecond)

@@ -17,23 +17,23 @@ const maxFailures, maxAlike = 5, 3
 
 // failures leads with the ranks that ended badly, the earliest first since it usually caused the rest, and the missing.
 func (v *View) failures() {
-	kinds := buckets(v.Job, func(row *summary.Row, put func(string)) {
+	kinds := buckets(v.Job.Rows, func(row *summary.Row, put func(string)) {
 		if summary.Failed(row.Rank) {
 			put(ending(row.Rank))
 		}
 	})
 	for _, kind := range kinds {
-		first := slices.Index(kind.rows, slices.MinFunc(kind.rows, byEnd))
-		kind.rows[0], kind.rows[first] = kind.rows[first], kind.rows[0]
+		first := slices.Index(kind.items, slices.MinFunc(kind.items, byEnd))
+		kind.items[0], kind.items[first] = kind.items[first], kind.items[0]
 	}
-	slices.SortStableFunc(kinds, func(a, b bucket[string]) int { return byEnd(a.rows[0], b.rows[0]) })
+	slices.SortStableFunc(kinds, func(a, b bucket[string, *summary.Row]) int { return byEnd(a.items[0], b.items[0]) })
 	shown := v.limit(len(kinds), maxFailures)
 	for _, kind := range kinds[:shown] {
-		first := kind.rows[0]
-		text := v.who(kind.rows) + ": " + sentence(kind.key)
+		first := kind.items[0]
+		text := v.who(kind.items) + ": " + sentence(kind.key)
 		finding := Finding{Tone: Bad, Label: "Failed", Text: text}
 		switch p := first.Rank.Program; {
-		case !slices.ContainsFunc(kind.rows, func(row *summary.Row) bool { return row.Rank != first.Rank }):
+		case !slices.ContainsFunc(kind.items, func(row *summary.Row) bool { return row.Rank != first.Rank }):
 			finding.Text += circumstances(first)
 		case p != nil && p.State != report.Lost && !summary.Stopped(first.Rank):
 			finding.Text += "; first was rank " + strconv.Itoa(first.Rank.Rank) + circumstances(first)
@@ -47,11 +47,11 @@ func (v *View) failures() {
 		}
 	}
 	if rest := kinds[shown:]; len(rest) > 0 {
-		v.Lead = append(v.Lead, Finding{Tone: Bad, Label: "Failed", Text: v.who(rowsOf(rest)) + ", in " + text.Count(len(rest), "other way")})
+		v.Lead = append(v.Lead, Finding{Tone: Bad, Label: "Failed", Text: v.who(itemsOf(rest)) + ", in " + text.Count(len(rest), "other way")})
 	}
 	if missing := v.Job.MissingRanks; len(missing) > 0 {
 		why := ": no file; a rank writes its own in the folder as it starts"
-		if slices.ContainsFunc(v.Job.Rows, func(row summary.Row) bool { return row.Device != nil && row.Device.Pools != nil }) {
+		if slices.ContainsFunc(v.Job.Rows, func(row *summary.Row) bool { return row.Device != nil && row.Device.Pools != nil }) {
 			why = ": of a linked program, only the ranks that fail leave a file"
 		}
 		v.Lead = append(v.Lead, Finding{Tone: Caution, Label: "Missing", Text: v.ranks(missing) + why})
@@ -125,25 +125,17 @@ func status(rank *report.Rank) Cell {
 
 // warnings lists why memory was not sampled, and the report's warnings with those of one code folded.
 func (v *View) warnings() {
-	reasons := buckets(v.Job, func(row *summary.Row, put func(string)) {
+	reasons := buckets(v.Job.Rows, func(row *summary.Row, put func(string)) {
 		if p := row.Rank.Program; p != nil && p.NotSampled != "" {
 			put(p.NotSampled)
 		}
 	})
 	var all []report.Warning
 	for _, reason := range reasons {
-		all = append(all, report.Warning{Code: "not-sampled", Ranks: ranksOf(reason.rows), Message: "memory was not sampled: " + reason.key})
+		all = append(all, report.Warning{Code: "not-sampled", Ranks: ranksOf(reason.items), Message: "memory was not sampled: " + reason.key})
 	}
-	var codes []string
-	byCode := map[string][]report.Warning{}
-	for _, w := range append(all, v.Job.Warnings...) {
-		if byCode[w.Code] == nil {
-			codes = append(codes, w.Code)
-		}
-		byCode[w.Code] = append(byCode[w.Code], w)
-	}
-	for _, code := range codes {
-		alike := byCode[code]
+	for _, b := range buckets(append(all, v.Job.Warnings...), func(w report.Warning, put func(string)) { put(w.Code) }) {
+		code, alike := b.key, b.items
 		shown := v.limit(len(alike), maxAlike)
 		for _, w := range alike[:shown] {
 			v.note(code, w.Ranks, sentence(w.Message))
@@ -162,5 +154,5 @@ func (v *View) note(code string, ranks []int, words string) {
 	if len(ranks) > 0 {
 		words = v.ranks(ranks) + ": " + words
 	}
-	v.Notes = append(v.Notes, Finding{Tone: Caution, Label: phrase.Clip(text.Printable(code), maxCell), Text: words})
+	v.Notes = append(v.Notes, Finding{Tone: Caution, Label: plain(code).Text, Text: words})
 }

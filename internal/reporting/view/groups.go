@@ -10,37 +10,36 @@ import (
 	"github.com/taenv/taenv/internal/text"
 )
 
-// bucket is the rows that have something in common.
-type bucket[K comparable] struct {
-	key  K
-	rows []*summary.Row
+// bucket is the items that have something in common.
+type bucket[K comparable, T any] struct {
+	key   K
+	items []T
 }
 
-// buckets sorts the job's rows by the keys that classify gives them, in the order in which the keys first come.
-func buckets[K comparable](j *summary.Job, classify func(row *summary.Row, put func(K))) []bucket[K] {
-	var list []bucket[K]
+// buckets sorts items by the keys that classify gives them, in the order in which the keys first come.
+func buckets[K comparable, T any](items []T, classify func(item T, put func(K))) []bucket[K, T] {
+	var list []bucket[K, T]
 	index := map[K]int{}
-	var row *summary.Row
+	var item T
 	put := func(key K) {
 		i, seen := index[key]
 		if !seen {
-			i, index[key], list = len(list), len(list), append(list, bucket[K]{key: key})
+			i, index[key], list = len(list), len(list), append(list, bucket[K, T]{key: key})
 		}
-		list[i].rows = append(list[i].rows, row)
+		list[i].items = append(list[i].items, item)
 	}
-	for i := range j.Rows {
-		row = &j.Rows[i]
-		classify(row, put)
+	for _, item = range items {
+		classify(item, put)
 	}
 	return list
 }
 
-func rowsOf[K comparable](list []bucket[K]) []*summary.Row {
-	var rows []*summary.Row
+func itemsOf[K comparable, T any](list []bucket[K, T]) []T {
+	var items []T
 	for _, b := range list {
-		rows = append(rows, b.rows...)
+		items = append(items, b.items...)
 	}
-	return rows
+	return items
 }
 
 func ranksOf(rows []*summary.Row) []int {

@@ -72,13 +72,7 @@ func (v *View) highlights() {
 			v.Listed = append(v.Listed, slices.MaxFunc(g.Rows, summary.ByPeak))
 		}
 	}
-	top := &j.Rows[0]
-	for i := range j.Rows {
-		if summary.ByPeak(&j.Rows[i], top) > 0 {
-			top = &j.Rows[i]
-		}
-	}
-	if top.Peak() > 0 {
+	if top := slices.MaxFunc(j.Rows, summary.ByPeak); top.Peak() > 0 {
 		v.Lead = append(v.Lead, Finding{Label: "Highest peak", Text: text.Bytes(top.Peak()) + ", " + v.who([]*summary.Row{top})})
 		v.Listed = append(v.Listed, top)
 	}

@@ -60,9 +60,7 @@ const maxWord, maxCell, maxFact, maxSentence = 24, 160, 200, 1000
 func word(words string) string { return phrase.Clip(text.Printable(words), maxWord) }
 
 func plain(words string) Cell { return Cell{Text: phrase.Clip(text.Printable(words), maxCell)} }
-func quiet(words string) Cell {
-	return Cell{Text: phrase.Clip(text.Printable(words), maxCell), Tone: Quiet}
-}
+func quiet(words string) Cell { return Cell{Text: plain(words).Text, Tone: Quiet} }
 
 // sentence makes a foreign message safe, and runs its lines together.
 func sentence(words string) string {

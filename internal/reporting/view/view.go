@@ -36,9 +36,7 @@ func New(r *report.Report, all bool, maxRows int) *View {
 	v.Large = !all && len(v.Job.Rows) > maxRows
 	v.Folded = v.Large
 	if !v.Large {
-		for i := range v.Job.Rows {
-			v.Listed = append(v.Listed, &v.Job.Rows[i])
-		}
+		v.Listed = v.Job.Rows
 	}
 	v.heading()
 	if names := summary.CheckNames(r); len(names) > 0 {
