@@ -30,41 +30,32 @@ const (
 
 // Error lists the names that were tried for a library and why each failed.
 type Error struct {
-	What  string
-	tried []attempt
-}
-
-type attempt struct{ name, why string }
-
-// absent tells a file that is not there from one that is there but does not load.
-func (a attempt) absent() bool {
-	return a.why == "not loaded" || strings.HasPrefix(a.why, a.name+": ") && strings.HasSuffix(a.why, "No such file or directory")
+	what   string
+	tried  []string
+	broken bool // one of the files is there but does not load
 }
 
 func (e *Error) Error() string {
-	parts := make([]string, len(e.tried))
-	for i, a := range e.tried {
-		parts[i] = a.name + " (not found)"
-		if !a.absent() {
-			parts[i] = fmt.Sprintf("%s (%s)", a.name, strings.TrimPrefix(a.why, a.name+": "))
-		}
-	}
-	return fmt.Sprintf("cannot load %s: tried %s", e.What, strings.Join(parts, ", "))
+	return fmt.Sprintf("cannot load %s: tried %s", e.what, strings.Join(e.tried, ", "))
 }
 
 // Absent reports whether none of the files exists, as opposed to one existing and being broken.
-func (e *Error) Absent() bool {
-	for _, a := range e.tried {
-		if !a.absent() {
-			return false
-		}
+func (e *Error) Absent() bool { return !e.broken }
+
+// add records what the loader said of one name.
+func (e *Error) add(name, why string) {
+	why, aboutName := strings.CutPrefix(why, name+": ")
+	if why == "not loaded" || aboutName && strings.HasSuffix(why, "No such file or directory") {
+		why = "not found"
+	} else {
+		e.broken = true
 	}
-	return true
+	e.tried = append(e.tried, fmt.Sprintf("%s (%s)", name, why))
 }
 
 // Open returns the first of names that loads. If none does, it returns an *Error, in which the library is called what.
 func Open(what string, mode Mode, names ...string) (Library, error) {
-	failure := &Error{What: what}
+	failure := &Error{what: what}
 	for _, name := range names {
 		var why [1024]C.char
 		cname := C.CString(name)
@@ -73,7 +64,7 @@ func Open(what string, mode Mode, names ...string) (Library, error) {
 		if handle != nil {
 			return Library{handle}, nil
 		}
-		failure.tried = append(failure.tried, attempt{name, C.GoString(&why[0])})
+		failure.add(name, C.GoString(&why[0]))
 	}
 	return Library{}, failure
 }

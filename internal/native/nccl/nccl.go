@@ -1,6 +1,7 @@
 // Package nccl calls NCCL 2.18 or later, which it loads at run time.
 package nccl
 
+// #cgo LDFLAGS: -ldl
 // #include "shim.h"
 import "C"
 
@@ -34,13 +35,8 @@ var load = sync.OnceValues(func() (Library, error) {
 	} else if err != nil {
 		return Library{}, err
 	}
-	for i := C.int(0); C.ta_nccl_name(i) != nil; i++ {
-		name := C.GoString(C.ta_nccl_name(i))
-		function := lib.Symbol(name)
-		if function == nil {
-			return Library{}, unsupported(fmt.Errorf("%s lacks %s", lib.Path(), name))
-		}
-		C.ta_nccl_bind(i, function)
+	if missing := C.ta_nccl_bind(lib.Handle()); missing != nil {
+		return Library{}, unsupported(fmt.Errorf("%s lacks %s", lib.Path(), C.GoString(missing)))
 	}
 	var code C.int
 	if err := check("ncclGetVersion", C.ta_nccl_version(&code)); err != nil {

@@ -1,26 +1,21 @@
 #include "shim.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <sched.h>
-#include <string.h>
 
 #define CALL(result, name, parameters) static result(*name) parameters;
 #include "calls.h"
 #undef CALL
 
-static const struct {
-	const char *name;
-	void *slot;
-} functions[] = {
-#define CALL(result, name, parameters) {#name, &name},
-#include "calls.h"
-	{NULL, NULL},
-};
-
 struct ta_nccl_driver ta_nccl_driver;
 
-const char *ta_nccl_name(int i) { return functions[i].name; }
-void ta_nccl_bind(int i, void *function) { memcpy(functions[i].slot, &function, sizeof function); }
+const char *ta_nccl_bind(void *library) {
+#define CALL(result, name, parameters) \
+	if (!(name = dlsym(library, #name))) return #name;
+#include "calls.h"
+	return NULL;
+}
 
 ncclResult_t ta_nccl_version(int *version) { return ncclGetVersion(version); }
 ncclResult_t ta_nccl_unique_id(ncclUniqueId *id) { return ncclGetUniqueId(id); }

@@ -40,9 +40,8 @@ struct ta_nccl_outcome {
 	int driver;
 };
 
-// Returns the name of function i, or NULL past the last. Each must be bound before anything else is called.
-const char *ta_nccl_name(int i);
-void ta_nccl_bind(int i, void *function);
+// Finds NCCL's functions in an open library, before anything else is called. Returns the name of one that it lacks, or NULL.
+const char *ta_nccl_bind(void *library);
 
 ncclResult_t ta_nccl_version(int *version);
 ncclResult_t ta_nccl_unique_id(ncclUniqueId *id);
