@@ -27,7 +27,7 @@ const (
 
 // The methods below need a.mu.
 
-// takeFree allocates size bytes of free memory, or returns nil. It leaves it to take to split a much larger idle slab.
+// takeFree allocates size bytes of free memory, or returns nil. It leaves it to search to split a much larger idle slab.
 func (a *arena) takeFree(size int64) *span {
 	i := binOf(size)
 	s := a.free.find(size, i)
@@ -96,15 +96,6 @@ func closer(pending, free *span) *span {
 		return free
 	}
 	return pending
-}
-
-// take allocates from what the arena holds, or returns nil.
-func (a *arena) take(r *request, e effort) *span {
-	s := a.search(r, e)
-	if s != nil {
-		a.markLive(s, binOf(r.rounded))
-	}
-	return s
 }
 
 // search returns a span of r's size that is in no bin, or nil.

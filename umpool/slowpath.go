@@ -44,13 +44,14 @@ func (p *Pool) allocSlow(ctx context.Context, home *arena, stream Stream, size i
 func (a *arena) tryAlloc(r *request, e effort) (Block, bool) {
 	a.lock()
 	defer a.unlock()
-	s := a.take(r, e)
+	s := a.search(r, e)
 	if s == nil && e == quick && a.borrow(r) {
-		s = a.take(r, quick)
+		s = a.search(r, quick)
 	}
 	if s == nil {
 		return Block{}, false
 	}
+	a.markLive(s, binOf(r.rounded))
 	if a.pool.cfg.TrackSites {
 		a.sites[s] = r.site
 	}
