@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/taenv/taenv/internal/command/check"
 	"github.com/taenv/taenv/internal/job"
 	"github.com/taenv/taenv/internal/job/settings"
-	"github.com/taenv/taenv/internal/node/discover/amd"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -38,8 +36,10 @@ The status is 1 if a check fails. What cannot be tested is shown as skipped.`,
 		everyGPU, wantsGPU = values.GPUsPerRank == devmap.AllGPUs, values.Backend != settings.Host
 	}
 	return asJob(cmd, useEveryGPU, func(ctx context.Context, env *cudaenv.Env, show func(*cudaenv.Report) error) error {
-		if wantsGPU && env.Backend() == cudaenv.BackendHost && amd.Present() {
-			return fmt.Errorf("this node has AMD GPUs, but %w", job.ErrOnlyNVIDIA)
+		if wantsGPU && env.Backend() == cudaenv.BackendHost {
+			if err := job.UndrivenGPUs(); err != nil {
+				return err
+			}
 		}
 		return check.Run(ctx, env, everyGPU, show)
 	})

@@ -43,12 +43,6 @@ func (o *outputFlags) register(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// validate refuses a bad flag. It does not touch the file, which only one rank of a job writes.
-func (o *outputFlags) validate() error {
-	_, err := o.chosenFormat()
-	return err
-}
-
 // toFile reports whether the report goes to a path rather than to standard output.
 func (o *outputFlags) toFile() bool { return o.output != "" && o.output != "-" }
 
@@ -72,7 +66,7 @@ func (o *outputFlags) write(stdout io.Writer, r *report.Report) error {
 	if err != nil {
 		return err
 	}
-	draw := func(w io.Writer) error {
+	return o.send(stdout, func(w io.Writer) error {
 		switch format {
 		case render.Table:
 			return table.Write(w, r, o.tableOptions(w))
@@ -80,7 +74,11 @@ func (o *outputFlags) write(stdout io.Writer, r *report.Report) error {
 			return page.Write(w, r, o.all)
 		}
 		return render.Write(w, r, format)
-	}
+	})
+}
+
+// send draws to stdout, or to the file that --output names.
+func (o *outputFlags) send(stdout io.Writer, draw func(io.Writer) error) error {
 	if o.toFile() {
 		return outfile.Write(o.output, draw)
 	}

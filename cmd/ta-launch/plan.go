@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/taenv/taenv/internal/command/plan"
 	"github.com/taenv/taenv/internal/job/settings"
-	"github.com/taenv/taenv/internal/outfile"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/reporting/render"
 )
 
@@ -32,7 +33,7 @@ func newPlanCommand() *cobra.Command {
 	flags.IntVarP(&request.Ranks, "ranks", "n", 0, "`N` ranks on the node")
 	flags.StringVar(&request.Topology, "topology", "", "read the node from an hwloc XML `FILE`; - is standard input")
 	flags.IntVar(&request.GPUs, "gpus", 0, "suppose `N` GPUs of unknown locality")
-	visible := flags.String("visible", "", "suppose that CUDA_VISIBLE_DEVICES, or ROCR_VISIBLE_DEVICES, is `LIST` on that node")
+	visible := flags.String("visible", "", "suppose that "+strings.Join(vendors.Variables, ", or ")+", is `LIST` on that node")
 	flags.StringArrayVar(&request.CPUs, "cpus", nil, "suppose that the launcher binds ranks to the CPU `LIST`; repeat it for ranks in turn")
 	chosen := addSettings(cmd, settings.OfPlacement()...)
 	output.register(cmd)
@@ -65,14 +66,10 @@ func newPlanCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		draw := func(w io.Writer) error { return p.Draw(w, output.tableOptions(w)) }
-		switch {
-		case format != render.Table:
+		if format != render.Table {
 			return output.write(cmd.OutOrStdout(), p.Report())
-		case output.toFile():
-			return outfile.Write(output.output, draw)
 		}
-		return draw(cmd.OutOrStdout())
+		return output.send(cmd.OutOrStdout(), func(w io.Writer) error { return p.Draw(w, output.tableOptions(w)) })
 	}
 	return cmd
 }

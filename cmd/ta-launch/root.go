@@ -15,18 +15,6 @@ import (
 // extraCommands is filled by files behind build tags.
 var extraCommands []*cobra.Command
 
-func subcommands() []*cobra.Command {
-	return []*cobra.Command{
-		newReportCommand(),
-		newRunCommand(),
-		newPlanCommand(),
-		newCheckCommand(),
-		newShowCommand(),
-		newVersionCommand(),
-		newKeeperCommand(),
-	}
-}
-
 // newRootCommand is the report command under the program's own name.
 func newRootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
@@ -43,7 +31,8 @@ Before a program, it runs that program with the rank's GPU; see "ta-launch help 
   ta-launch plan --ranks 8 --gpus 4      see the mapping before asking for nodes
   srun ta-launch check                   test every GPU before a long job`
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.AddCommand(append(subcommands(), extraCommands...)...)
+	root.AddCommand(newReportCommand(), newRunCommand(), newPlanCommand(), newCheckCommand(), newShowCommand(), newVersionCommand(), newKeeperCommand())
+	root.AddCommand(extraCommands...)
 	return root
 }
 

@@ -37,7 +37,7 @@ It needs no GPU and no MPI, and works while the job runs. The file - is standard
 			if run < 0 {
 				return usageError(cmd, errors.New("--run: runs are numbered from 1, the oldest first"))
 			}
-			if err := output.validate(); err != nil {
+			if _, err := output.chosenFormat(); err != nil {
 				return err
 			}
 			return show.Run(args[0], run, cmd.InOrStdin(), cmd.ErrOrStderr(), func(r *report.Report) error { return output.write(cmd.OutOrStdout(), r) })

@@ -16,13 +16,25 @@ import (
 	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/node/discover"
-	"github.com/taenv/taenv/internal/node/discover/amd"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/warning"
 )
 
-// ErrOnlyNVIDIA is what a linked program is told on a node of AMD GPUs.
-var ErrOnlyNVIDIA = errors.New("taenv's library, ta-launch report and ta-launch check drive only NVIDIA GPUs. " +
-	"On AMD GPUs, ta-launch run (also with --report), plan and show work, and TA_BACKEND=host runs the library on host memory")
+// notDriven is what a linked program is told about GPUs that the library cannot drive.
+func notDriven(v discover.Vendor) error {
+	return fmt.Errorf("taenv's library, ta-launch report and ta-launch check drive only NVIDIA GPUs. On %s GPUs, ta-launch run "+
+		"(also with --report), plan and show work, and TA_BACKEND=host runs the library on host memory", v.Title)
+}
+
+func isPresentButNotDriven(v discover.Vendor) bool { return !v.Driven && v.Present() }
+
+// UndrivenGPUs returns an error that says so if the node has GPUs that the library cannot drive.
+func UndrivenGPUs() error {
+	if v, found := vendors.All.Find(isPresentButNotDriven); found {
+		return fmt.Errorf("this node has %s GPUs, but %w", v.Title, notDriven(v))
+	}
+	return nil
+}
 
 // chooseBackend checks the settings, lists the GPUs, and decides for the whole job between CUDA and the host.
 func (s *startup) chooseBackend() error {
@@ -32,18 +44,19 @@ func (s *startup) chooseBackend() error {
 		return cmp.Or(s.cfg.BadSetting, err)
 	}
 	own := cmp.Or(s.cfg.BadSetting, disagreement(mine, string(rankZeros)))
-	if own == nil && s.Settings.Backend == settings.ROCm {
-		own = exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("the back end is rocm, but %w", ErrOnlyNVIDIA))
+	if v, named := vendors.All.OfBackend(s.Settings.Backend); own == nil && named && !v.Driven {
+		own = exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("the back end is %s, but %w", v.Backend, notDriven(v)))
 	}
 	var noDriver error // harmless, if no other rank has a driver either
 	if own == nil && s.Settings.Backend != settings.Host {
-		s.vendor.Want = discover.Want{Links: s.Settings.GPUsPerRank != 1}
-		s.inventory, own = deadline.Get(s.own, "start the CUDA driver", s.vendor.List, nil)
+		s.inventory, own = deadline.Get(s.own, "start the CUDA driver", func() (discover.Inventory, error) {
+			return vendors.All.List(settings.CUDA, discover.Want{Links: s.Settings.GPUsPerRank != 1})
+		}, nil)
 		switch {
 		case errors.Is(own, discover.ErrNoDriver) && s.Settings.Backend == settings.Auto:
 			noDriver, own = own, nil
-		case (errors.Is(own, discover.ErrNoDriver) || errors.Is(own, cuda.ErrNoDevice)) && amd.Present():
-			own = fmt.Errorf("this node has AMD GPUs, but %w (%w)", ErrOnlyNVIDIA, own)
+		case (errors.Is(own, discover.ErrNoDriver) || errors.Is(own, cuda.ErrNoDevice)) && UndrivenGPUs() != nil:
+			own = fmt.Errorf("%w (%w)", UndrivenGPUs(), own)
 		case errors.Is(own, discover.ErrNoDriver):
 			own = fmt.Errorf("%w; install NVIDIA's driver (in a container, pass the GPUs in), or set TA_BACKEND=host", own)
 		}
@@ -68,8 +81,8 @@ func (s *startup) useHost() {
 	why, remedy := "No rank has a CUDA driver", "Run on a node with a GPU, or set TA_BACKEND=cuda to make this an error."
 	if s.Settings.Backend == settings.Host {
 		why, remedy = "The host back end was asked for", "Leave out TA_BACKEND and --backend to use a GPU."
-	} else if amd.Present() {
-		why, remedy = "This node's GPUs are AMD's", ErrOnlyNVIDIA.Error()+" without this warning."
+	} else if v, found := vendors.All.Find(isPresentButNotDriven); found {
+		why, remedy = "This node's GPUs are "+v.Title+"'s", notDriven(v).Error()+" without this warning."
 		if s.Settings.LogLevel == zerolog.NoLevel { // whoever has asked for such a node must hear of it
 			s.Settings.LogLevel = zerolog.WarnLevel
 		}

@@ -57,10 +57,11 @@ func (s *startup) decide(messages [][]byte, by launcher.Info, opts placement.Opt
 		}
 		views[self] = own
 	}
-	if s.decision, err = placement.Decide(views, self, opts); err != nil {
+	decisions, err := placement.DecideHere(views, opts)
+	if err != nil {
 		return err
 	}
-	if len(s.decision.Devices) == 0 {
+	if s.decision = decisions[self]; len(s.decision.Devices) == 0 {
 		return exitstatus.WithStatus(exitstatus.Usage, errors.New(`the map gives this rank "-", no GPU, but a program that links the `+
 			"library needs one: give it a GPU, or leave the rank out of Config.Comm"))
 	}
@@ -79,7 +80,7 @@ func (s *startup) take(decision *placement.Decision) error {
 	for _, device := range rank.Devices {
 		gpu := GPU{Device: device}
 		if s.Settings.Backend == settings.CUDA {
-			gpu.Driver = &s.vendor.Devices[device.Ordinal]
+			gpu.Driver = &s.inventory.Driver[device.Ordinal]
 			if err := s.checkFitness(&gpu); err != nil {
 				return fmt.Errorf("%s: %w", label(device), err)
 			}

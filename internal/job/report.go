@@ -46,7 +46,16 @@ func (j *Job) header() report.Report {
 
 // assemble is collective. It returns nil on the ranks that root does not name.
 func (j *Job) assemble(ctx context.Context, comm *mpienv.Comm, part store.Part, root int) (*report.Report, error) {
-	mine, err := json.Marshal(part)
+	parts, err := Gather(ctx, comm, part, root)
+	if parts == nil {
+		return nil, err
+	}
+	return store.Assemble(j.header(), parts), nil
+}
+
+// Gather is collective. It sends a value as JSON, and returns those of all ranks on the root, which may be EveryRank.
+func Gather[T any](ctx context.Context, comm *mpienv.Comm, value T, root int) ([]T, error) {
+	mine, err := json.Marshal(value)
 	if err != nil {
 		return nil, err
 	}
@@ -59,13 +68,13 @@ func (j *Job) assemble(ctx context.Context, comm *mpienv.Comm, part store.Part, 
 	if wire == nil {
 		return nil, err
 	}
-	parts := make([]store.Part, len(wire))
+	all := make([]T, len(wire))
 	for i := range wire {
-		if err := json.Unmarshal(wire[i], &parts[i]); err != nil {
+		if err := json.Unmarshal(wire[i], &all[i]); err != nil {
 			return nil, fmt.Errorf("read the figures of rank %d: %w", i, err)
 		}
 	}
-	return store.Assemble(j.header(), parts), nil
+	return all, nil
 }
 
 // saveReport writes the job's report, if one is wanted, and is then collective. Ranks may finish hours apart, so the

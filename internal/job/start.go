@@ -15,7 +15,6 @@ import (
 	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/launcher"
 	"github.com/taenv/taenv/internal/node/discover"
-	"github.com/taenv/taenv/internal/node/discover/nvidia/driver"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/internal/outfile"
 	"github.com/taenv/taenv/mpienv"
@@ -35,7 +34,6 @@ type startup struct {
 	*Job
 	deadlines
 	cfg       Config
-	vendor    driver.Vendor
 	inventory discover.Inventory
 	gpus      []GPU
 	decision  placement.Decision

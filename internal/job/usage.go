@@ -11,12 +11,12 @@ import (
 	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/native/nvprobe"
 	"github.com/taenv/taenv/internal/node/mps"
-	"github.com/taenv/taenv/internal/node/usage"
+	"github.com/taenv/taenv/internal/watch"
 )
 
 // addUsage completes a rank's figures with those that the driver does not give. Where NVML fails or is stuck, they stay out.
 func (j *Job) addUsage(ctx context.Context, rank *report.Rank) {
-	rank.HostUsage = usage.OfThisProcess(rank.CPUs)
+	rank.HostUsage = watch.OfThisProcess(rank.CPUs)
 	if j.Settings.Backend != settings.CUDA {
 		return
 	}
@@ -46,20 +46,20 @@ func lookFromOutside(d *report.Device) {
 		_, free = device.Memory()
 		processes, _ = device.Processes()
 	}
-	self, underMPS := usage.ThisRank(), mps.Running()
+	self, underMPS := watch.ThisRank(), mps.Running()
 	// If this process is not listed, the ids are of another PID namespace.
 	listsUs := slices.ContainsFunc(processes, func(p nvprobe.Process) bool { return p.PID == self.PID })
 	for _, p := range processes {
 		kinship := self.Relate(p.PID)
-		if underMPS = underMPS || kinship == usage.MPSServer; kinship == usage.Stranger || kinship == usage.Invisible && listsUs {
-			other := usage.Describe(p.PID)
+		if underMPS = underMPS || kinship == watch.MPSServer; kinship == watch.Stranger || kinship == watch.Invisible && listsUs {
+			other := watch.Describe(p.PID)
 			other.PeakBytes = max(p.Bytes, 0)
 			d.Others = append(d.Others, other)
 		}
 	}
-	d.Others = usage.Largest(d.Others)
+	d.Others = watch.Largest(d.Others)
 
-	limit := usage.MPSLimit(os.Getenv, d.Ordinal, d.UUID)
+	limit := mps.MemoryLimit(os.Getenv, d.Ordinal, d.UUID)
 	// The variable does nothing without MPS. A daemon may also set a limit that no variable shows.
 	if limit > 0 && d.FreeBytes <= limit && (underMPS || free > limit) {
 		d.LimitBytes = limit

@@ -18,14 +18,19 @@ const patience = 2 * time.Second
 // Hydra ignores such a rank's exit unless it aborts through PMI, which keeps the status, or dies by SIGKILL.
 func Exit(status int) {
 	if info, _ := Detect(); status != 0 && info.Name == Hydra && info.Size != 1 {
-		drain(unix.Stdout)
-		drain(unix.Stderr)
+		Flush()
 		if abort(status) {
 			time.Sleep(patience) // the proxy kills us
 		}
 		_ = unix.Kill(os.Getpid(), unix.SIGKILL)
 	}
 	os.Exit(status)
+}
+
+// Flush waits, for a moment at most, until the launcher has taken what was written to stdout and stderr.
+func Flush() {
+	drain(unix.Stdout)
+	drain(unix.Stderr)
 }
 
 // drain waits until the reader of a pipe has taken all that is in it.

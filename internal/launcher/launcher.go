@@ -95,6 +95,13 @@ func (i Info) ForMPI() Info {
 	return i
 }
 
+// OffersPMI reports whether whatever started this process has left an MPI library a way to find its peers.
+func OffersPMI() bool {
+	by, _ := Detect()
+	return !by.saidAlone && slices.ContainsFunc([]string{"PMIX_RANK", "PMI_RANK", "PMI_FD", "PMI_PORT", "PMI_CONTROL_PORT"},
+		func(name string) bool { return os.Getenv(name) != "" })
+}
+
 // candidates returns the launchers whose variables are set, or only the one that TA_LAUNCHER names.
 func candidates(env environ) ([]*family, error) {
 	name := choice(env)

@@ -32,18 +32,13 @@ func (i Info) SplitsNode() bool {
 	}
 	proc := procfs.Local
 	launch := controlPort(proc.Process(i.PID))
-	entries, _ := os.ReadDir(string(proc))
-	return launch != "" && slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == i.PID {
-			return false
-		}
+	return launch != "" && slices.ContainsFunc(proc.IDs(), func(pid int) bool {
 		twin := proc.Process(pid)
-		if twin.Executable() != i.Exe || controlPort(twin) != launch {
+		if pid == i.PID || twin.Executable() != i.Exe || controlPort(twin) != launch {
 			return false
 		}
 		// Hosts of other names on this machine are meant as other nodes.
-		children := twin.Read("task/" + entry.Name() + "/children")
+		children := twin.Read("task/" + strconv.Itoa(pid) + "/children")
 		return slices.ContainsFunc(strings.Fields(children), func(child string) bool {
 			pid, _ := strconv.Atoi(child)
 			theirs, ok := proc.Process(pid).Variables()

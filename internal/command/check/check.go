@@ -11,6 +11,7 @@ import (
 
 	"github.com/taenv/taenv/cudaenv"
 	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/job"
 	"github.com/taenv/taenv/internal/job/agree"
 	"github.com/taenv/taenv/mpienv"
 )
@@ -27,19 +28,16 @@ func Run(ctx context.Context, env *cudaenv.Env, everyGPU bool, show func(*report
 	if err != nil {
 		return err
 	}
-	mine, _ := json.Marshal(checks) // plain data cannot fail to marshal
 	// Another rank may still be giving up on NCCL.
 	wait, cancel := context.WithTimeout(ctx, 4*env.Timeout()+time.Minute)
 	defer cancel()
-	wire, err := mpienv.Gather(wait, env.World(), mine, 0)
+	byRank, err := job.Gather(wait, env.World(), checks, 0)
 	if err != nil {
 		return err
 	}
 	var outcome verdict
 	if r != nil {
-		if err := attach(r, wire); err != nil {
-			return err
-		}
+		attach(r, byRank)
 		if err := show(r); err != nil {
 			return err
 		}
@@ -51,12 +49,8 @@ func Run(ctx context.Context, env *cudaenv.Env, everyGPU bool, show func(*report
 // lastChecks follow all others, in this order, so that the others keep their columns in CSV.
 var lastChecks = []string{healthName, peerName, coverageName}
 
-func attach(r *report.Report, wire [][]byte) error {
-	for i := range r.Ranks {
-		var checks [][]report.Check
-		if err := json.Unmarshal(wire[i], &checks); err != nil {
-			return fmt.Errorf("read the checks of rank %d: %w", i, err)
-		}
+func attach(r *report.Report, byRank [][][]report.Check) {
+	for i, checks := range byRank {
 		for k := range checks {
 			r.Ranks[i].Devices[k].Checks = checks[k]
 		}
@@ -69,7 +63,6 @@ func attach(r *report.Report, wire [][]byte) error {
 			})
 		}
 	}
-	return nil
 }
 
 // verdict is the job's first failed check, if it has one.

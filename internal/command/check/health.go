@@ -25,7 +25,7 @@ func health(warnings []report.Warning) test {
 		var asked []string
 		if err == nil {
 			h := device.Health()
-			faults, asked = append(faultsOf(h), faults...), covered(h)
+			faults, asked = append(faultsOf(h), faults...), h.Records
 		}
 		switch {
 		case faults != nil:
@@ -68,18 +68,8 @@ func faultsOf(h nvml.Health) (faults []string) {
 	note(h.RepairFailed, "row remapping has failed, so bad memory is still in use; the GPU may need replacing, so %s", drain)
 	note(h.RepairPending, "row remapping or page retirement is pending for bad memory; %s", reset)
 	note(h.Lanes < h.MostLanes, "its PCIe link has narrowed to x%d of x%d; the card may need reseating, so %s", h.Lanes, h.MostLanes, drain)
-	note(h.Thermal, "it is in thermal slowdown; its cooling is at fault, so %s", drain)
-	note(h.PowerBrake, "the power brake is slowing it down; its power supply is at fault, so %s", drain)
-	note(h.Hardware, "it is in hardware slowdown, for heat or lack of power; %s", drain)
+	note(slices.Contains(h.Slowdowns, nvml.Thermal), "it is in thermal slowdown; its cooling is at fault, so %s", drain)
+	note(slices.Contains(h.Slowdowns, nvml.PowerBrake), "the power brake is slowing it down; its power supply is at fault, so %s", drain)
+	note(slices.Contains(h.Slowdowns, nvml.Hardware), "it is in hardware slowdown, for heat or lack of power; %s", drain)
 	return faults
-}
-
-// covered names the records that the card keeps.
-func covered(h nvml.Health) (names []string) {
-	for i, kept := range []bool{h.HasECC, h.HasRepairs, h.HasLink, h.HasSlowdown} {
-		if kept {
-			names = append(names, []string{"ECC", "row remapping", "PCIe width", "clocks"}[i])
-		}
-	}
-	return names
 }

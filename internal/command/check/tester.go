@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"github.com/taenv/taenv/cudaenv"
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/deadline"
+	"github.com/taenv/taenv/internal/job"
 	"github.com/taenv/taenv/internal/job/agree"
 	"github.com/taenv/taenv/mpienv"
 	"github.com/taenv/taenv/umpool"
@@ -90,13 +90,7 @@ func (t *tester) meetNode(ctx context.Context) ([]member, error) {
 	for _, d := range t.devices {
 		self.UUIDs = append(self.UUIDs, d.Info().UUID)
 	}
-	mine, _ := json.Marshal(self) // plain data cannot fail to marshal
-	wire, err := mpienv.Allgather(ctx, t.env.Node(), mine)
-	members := make([]member, len(wire))
-	for i := 0; err == nil && i < len(wire); i++ {
-		err = json.Unmarshal(wire[i], &members[i])
-	}
-	return members, err
+	return job.Gather(ctx, t.env.Node(), self, job.EveryRank)
 }
 
 func (t *tester) testOwnGPUs(ctx context.Context) {

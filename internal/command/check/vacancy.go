@@ -10,9 +10,9 @@ import (
 	"github.com/taenv/taenv/cudaenv"
 	"github.com/taenv/taenv/internal/native/nvprobe"
 	"github.com/taenv/taenv/internal/node/mps"
-	"github.com/taenv/taenv/internal/node/usage"
 	"github.com/taenv/taenv/internal/reporting/phrase"
 	"github.com/taenv/taenv/internal/text"
+	"github.com/taenv/taenv/internal/watch"
 )
 
 const vacancyName = "vacant"
@@ -63,10 +63,10 @@ func isDisplay(p nvprobe.Process) bool { return p.GraphicsOnly && p.Bytes < desk
 
 // intruder describes the largest process that is not one of ours, if there is one.
 func intruder(processes []nvprobe.Process, ours []int, sharers int) error {
-	self := usage.ThisRank()
+	self := watch.ThisRank()
 	listsUs := slices.ContainsFunc(processes, func(p nvprobe.Process) bool { return slices.Contains(ours, p.PID) })
 	others := slices.DeleteFunc(slices.Clone(processes), func(p nvprobe.Process) bool {
-		return slices.Contains(ours, p.PID) || isDisplay(p) || self.Relate(p.PID) == usage.MPSServer
+		return slices.Contains(ours, p.PID) || isDisplay(p) || self.Relate(p.PID) == watch.MPSServer
 	})
 	if len(others) == 0 {
 		return nil
@@ -74,7 +74,7 @@ func intruder(processes []nvprobe.Process, ours []int, sharers int) error {
 	largest := slices.MaxFunc(others, func(a, b nvprobe.Process) int { return cmp.Compare(a.Bytes, b.Bytes) })
 	// Some of the others may still be the job's: an MPS server whose name is hidden, and its ranks under the ids of another PID namespace.
 	excused := 0
-	if mps.Running() && !slices.ContainsFunc(processes, func(p nvprobe.Process) bool { return self.Relate(p.PID) == usage.MPSServer }) {
+	if mps.Running() && !slices.ContainsFunc(processes, func(p nvprobe.Process) bool { return self.Relate(p.PID) == watch.MPSServer }) {
 		excused++
 	}
 	if !listsUs {
@@ -90,7 +90,7 @@ func intruder(processes []nvprobe.Process, ours []int, sharers int) error {
 }
 
 func describe(p nvprobe.Process) string {
-	words := phrase.Process(usage.Describe(p.PID))
+	words := phrase.Process(watch.Describe(p.PID))
 	if p.Bytes > 0 {
 		words += " with " + text.Bytes(p.Bytes)
 	}
@@ -107,7 +107,7 @@ func memoryInUse(d *cudaenv.Device) (int64, error) {
 			return total - free, nil
 		}
 	}
-	if mps.Running() || usage.MPSLimit(os.Getenv, d.Info().Ordinal, d.Info().UUID) > 0 {
+	if mps.Running() || mps.MemoryLimit(os.Getenv, d.Info().Ordinal, d.Info().UUID) > 0 {
 		return 0, nil // the driver counts whatever lies beyond a client's limit as used
 	}
 	free, total, err := d.Memory()

@@ -9,6 +9,7 @@ import (
 	style "github.com/jedib0t/go-pretty/v6/text"
 
 	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/reporting/table"
@@ -105,8 +106,6 @@ func (p *Plan) commonModel() string {
 	return model(gpus[0])
 }
 
-func vendorName(vendor string) string { return strings.ToUpper(vendor) }
-
 // footnotes returns the lines under the boxes.
 func (p *Plan) footnotes() []line {
 	lines := p.rankLines(p.ranksOn[""], nil)
@@ -138,11 +137,11 @@ func (p *Plan) footnotes() []line {
 		note("Network cards passed over, as slower or of another fabric: %s", strings.Join(passedOver, ", "))
 	}
 	if others := p.otherGPUs; others != nil && p.view.Vendor != "" {
-		note("Not shown: %s, for which there is --backend %s", text.Count(len(others), vendorName(others[0].Vendor)+" GPU"),
-			backends[others[0].Vendor])
+		theirs := vendors.All.Named(others[0].Vendor)
+		note("Not shown: %s, for which there is --backend %s", text.Count(len(others), theirs.Title+" GPU"), theirs.Backend)
 	}
-	if p.request.Topology != "" && p.view.Vendor == topology.AMD && len(p.machine.GPUs) > 1 {
-		note("A file does not say how ROCm numbers the GPUs: run plan on the node before you write a map.")
+	if caveat := vendors.All.Named(p.view.Vendor).FileCaveat; caveat != "" && p.request.Topology != "" && len(p.machine.GPUs) > 1 {
+		note("%s", caveat)
 	}
 	return lines
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/taenv/taenv/internal/cpuset"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/node/topology"
 )
 
@@ -35,7 +36,7 @@ func describeLinks(gpus []topology.GPU) (sentences []string) {
 		if complete && len(groups) == 1 && groups[0] == cpuset.Range(0, len(gpus)-1).String() {
 			joins = "every pair of GPUs"
 		}
-		kind := map[string]string{topology.NVIDIA: "NVLink", topology.AMD: "xGMI"}[gpus[0].Vendor]
+		kind := vendors.All.Named(gpus[0].Vendor).Link
 		if len(speeds) > 1 {
 			kind += []string{", fastest", ", slower", ", slowest"}[k]
 		}

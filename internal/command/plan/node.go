@@ -1,9 +1,11 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/cpuset"
@@ -11,9 +13,8 @@ import (
 	"github.com/taenv/taenv/internal/launcher"
 	"github.com/taenv/taenv/internal/node/affinity"
 	"github.com/taenv/taenv/internal/node/discover"
-	"github.com/taenv/taenv/internal/node/discover/amd"
-	"github.com/taenv/taenv/internal/node/discover/nvidia/visible"
 	"github.com/taenv/taenv/internal/node/discover/vendors"
+	"github.com/taenv/taenv/internal/node/discover/vendors/cli"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/warning"
@@ -23,7 +24,7 @@ import (
 func (p *Plan) survey() (err error) {
 	switch r := p.request; {
 	case r.Topology != "":
-		if p.machine, err = topology.ReadFile(r.Topology); err != nil {
+		if p.machine, err = topology.ReadFile(r.Topology, vendors.Makers); err != nil {
 			return err
 		}
 	case r.GPUs < 0 || r.GPUs > topology.MaxGPUs:
@@ -31,7 +32,7 @@ func (p *Plan) survey() (err error) {
 	case r.GPUs > 0:
 		p.imagine()
 	case r.Visible != nil:
-		return usage("--visible needs --topology or --gpus: for this machine, set %s or %s itself", visible.Variable, amd.ROCRVariable)
+		return usage("--visible needs --topology or --gpus: for this machine, set %s itself", strings.Join(vendors.Variables, " or "))
 	default:
 		return p.surveyHere()
 	}
@@ -45,7 +46,7 @@ func (p *Plan) surveyHere() error {
 	var inventory discover.Inventory
 	if p.request.Backend != settings.Host {
 		var err error
-		_, inventory, err = vendors.List(p.request.Backend, discover.Want{Names: true, Links: true})
+		inventory, err = cli.Vendors.List(p.request.Backend, discover.Want{Names: true, Links: true})
 		if errors.Is(err, discover.ErrNoDriver) {
 			return usage("%w, so describe a node: give --gpus N, or --topology FILE from lstopo", err)
 		} else if err != nil {
@@ -70,10 +71,10 @@ func (p *Plan) surveyHere() error {
 // imagine makes up a machine with a number of GPUs. If it needs CPUs, they are those of the request, each a core, or else
 // those of this process.
 func (p *Plan) imagine() {
-	m, vendor := &topology.Machine{}, topology.NVIDIA
-	if p.machine = m; p.request.Backend == settings.ROCm {
-		vendor = topology.AMD
-	}
+	m := &topology.Machine{}
+	asked, _ := vendors.All.OfBackend(p.request.Backend)
+	p.machine = m
+	vendor := cmp.Or(asked.Name, vendors.All[0].Name)
 	for i := range p.request.GPUs {
 		m.GPUs = append(m.GPUs, topology.GPU{Device: devmap.Device{UUID: fmt.Sprint(topology.Unnamed, i), NUMANode: -1}, Vendor: vendor})
 	}
@@ -90,25 +91,23 @@ func (p *Plan) imagine() {
 	}
 }
 
-// backends holds the back end of each vendor.
-var backends = map[string]string{topology.NVIDIA: settings.CUDA, topology.AMD: settings.ROCm}
-
 // chooseVendor keeps the GPUs that the back end drives, and sets the others aside.
 func (p *Plan) chooseVendor() error {
 	backend, all := p.request.Backend, p.machine.GPUs
+	first := vendors.All.Named(all[0].Vendor) // the preferred vendor's GPUs come first
 	if backend == "" || backend == settings.Auto {
-		backend = backends[all[0].Vendor] // NVIDIA's come first
+		backend = first.Backend
 	}
 	p.machine.GPUs = nil
 	for _, gpu := range all {
-		if backends[gpu.Vendor] == backend {
+		if vendors.All.Named(gpu.Vendor).Backend == backend {
 			p.view.Vendor, p.machine.GPUs = gpu.Vendor, append(p.machine.GPUs, gpu)
 		} else {
 			p.otherGPUs = append(p.otherGPUs, gpu)
 		}
 	}
 	if p.machine.GPUs == nil && backend != settings.Host {
-		return usage("--backend %s: the node has only %s GPUs: write --backend auto", backend, vendorName(all[0].Vendor))
+		return usage("--backend %s: the node has only %s GPUs: write --backend auto", backend, first.Title)
 	}
 	return nil
 }
@@ -124,7 +123,7 @@ func (p *Plan) narrow() error {
 	p.view.Traits = map[string]discover.Traits{}
 	for _, at := range chosen {
 		gpu := p.machine.GPUs[at]
-		p.view.Visible, p.view.Traits[gpu.UUID] = append(p.view.Visible, gpu.Device), discover.Traits{Bytes: gpu.Bytes}
+		p.view.Visible, p.view.Traits[gpu.UUID] = append(p.view.Visible, gpu.Device), discover.Traits{Bytes: gpu.Bytes, Slice: gpu.Slice}
 	}
 	for at, gpu := range p.machine.GPUs {
 		if !slices.Contains(chosen, at) {
@@ -140,16 +139,10 @@ func (p *Plan) visibleGPUs() (chosen []int, fault string) {
 	for i, gpu := range p.machine.GPUs {
 		uuids, chosen = append(uuids, gpu.UUID), append(chosen, i)
 	}
-	switch value := p.request.Visible; {
-	case value == nil || uuids == nil:
+	if p.request.Visible == nil || uuids == nil {
 		return chosen, ""
-	case p.view.Vendor == topology.AMD:
-		choice := amd.Filter(func(name string) (string, bool) { return *value, name == amd.ROCRVariable }, uuids)
-		return choice.Indices, choice.Fault
-	default:
-		chosen, _ = visible.Resolve(*value, uuids, len(uuids)) // a list with a duplicate leaves none
-		return chosen, visible.Explain(*value, len(chosen))
 	}
+	return vendors.All.Named(p.view.Vendor).Narrow(*p.request.Visible, uuids)
 }
 
 // bindings returns the CPUs with which the ranks start, in turn.

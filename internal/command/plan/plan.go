@@ -22,7 +22,7 @@ type Request struct {
 	Ranks    int
 	Topology string   // an hwloc file
 	GPUs     int      // that many GPUs of unknown locality, beside this machine's CPUs
-	Visible  *string  // the ranks' CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, for a described node
+	Visible  *string  // the value of the vendor's variable, such as CUDA_VISIBLE_DEVICES, for a described node
 	CPUs     []string // the CPU lists to which the launcher binds the ranks in turn; none if it does not bind
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/command/plan"
 	"github.com/taenv/taenv/internal/cpuset"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/reporting/table"
@@ -31,7 +32,7 @@ type recorded struct {
 func eachRecorded(t *testing.T, test func(*testing.T, recorded, *rand.Rand)) {
 	random := rand.New(rand.NewPCG(testrig.Seed(t), 1))
 	for _, file := range fakesys.Recordings(t, "*.xml") {
-		m, err := topology.ReadFile(file)
+		m, err := topology.ReadFile(file, vendors.Makers)
 		require.NoError(t, err)
 		r := recorded{Machine: m}
 		for _, gpu := range m.GPUs {

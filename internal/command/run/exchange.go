@@ -1,8 +1,7 @@
 package run
 
 import (
-	"encoding/binary"
-	"fmt"
+	"encoding/json"
 	"io"
 	"net"
 	"time"
@@ -12,8 +11,8 @@ import (
 )
 
 const (
-	// maxFrame bounds one rank's message.
-	maxFrame = 2 * placement.MaxViewBytes
+	// maxMessage bounds one rank's message.
+	maxMessage = 2 * placement.MaxViewBytes
 	// quietPeriod is how long after the last arrival a node of unknown size is taken to be complete.
 	quietPeriod = 500 * time.Millisecond
 	// exitWait bounds the wait for the others while the ranks of a node fail together.
@@ -73,7 +72,7 @@ func (m meeting) admit(listener *net.UnixListener, end time.Time) []*net.UnixCon
 }
 
 // swap sends this rank's message, and returns those of all the ranks that took part, this one's among them.
-func (e *exchange) swap(mine []byte) [][]byte {
+func (e *exchange) swap(mine json.RawMessage) []json.RawMessage {
 	if e.hub != nil {
 		return e.ask(mine)
 	}
@@ -81,21 +80,19 @@ func (e *exchange) swap(mine []byte) [][]byte {
 		e.guests = <-e.arrivals
 	}
 	deadline := time.Now().Add(e.answer)
-	received := make(chan []byte)
+	received := make(chan []json.RawMessage)
 	for _, guest := range e.guests {
 		go func() {
 			_ = guest.SetDeadline(deadline)
-			message, _ := readFrame(guest)
-			received <- message
+			theirs, _ := receive(guest, maxMessage) // a guest that sends none is absent
+			received <- theirs
 		}()
 	}
-	all, reply := [][]byte{mine}, appendFrame(nil, mine)
+	all := []json.RawMessage{mine}
 	for range e.guests {
-		if message := <-received; len(message) > 0 {
-			all, reply = append(all, message), appendFrame(reply, message)
-		}
+		all = append(all, <-received...)
 	}
-	reply = appendFrame(reply, nil)
+	reply := encode(all...)
 	for _, guest := range e.guests {
 		_ = guest.SetDeadline(time.Now().Add(e.arrival))
 		_, _ = guest.Write(reply) // a guest that does not get it decides alone
@@ -104,18 +101,15 @@ func (e *exchange) swap(mine []byte) [][]byte {
 }
 
 // ask is swap for a guest. If the hub lets it down, it is on its own from then on.
-func (e *exchange) ask(mine []byte) [][]byte {
+func (e *exchange) ask(mine json.RawMessage) []json.RawMessage {
 	_ = e.hub.SetDeadline(time.Now().Add(2*e.arrival + e.answer))
-	_, err := e.hub.Write(appendFrame(nil, mine))
-	for all := [][]byte{}; err == nil && len(all) <= placement.MaxLocalRanks; {
-		var message []byte
-		if message, err = readFrame(e.hub); err == nil && len(message) == 0 {
+	if _, err := e.hub.Write(encode(mine)); err == nil {
+		if all, err := receive(e.hub, placement.MaxLocalRanks*maxMessage); err == nil {
 			return all
 		}
-		all = append(all, message)
 	}
 	e.close()
-	return [][]byte{mine}
+	return []json.RawMessage{mine}
 }
 
 // speaks reports whether this rank prints the messages of those that it has met.
@@ -145,23 +139,14 @@ func (e *exchange) close() {
 	e.hub, e.guests = nil, nil
 }
 
-// A frame is a length and that many bytes. An empty frame ends the hub's reply.
-func appendFrame(b, message []byte) []byte {
-	return append(binary.LittleEndian.AppendUint32(b, uint32(len(message))), message...)
+// receive reads a list of messages, of at most limit bytes in all.
+func receive(r io.Reader, limit int64) (messages []json.RawMessage, err error) {
+	err = json.NewDecoder(io.LimitReader(r, limit)).Decode(&messages)
+	return messages, err
 }
 
-func readFrame(r io.Reader) ([]byte, error) {
-	var header [4]byte
-	if _, err := io.ReadFull(r, header[:]); err != nil {
-		return nil, err
-	}
-	size := binary.LittleEndian.Uint32(header[:])
-	if size > maxFrame {
-		return nil, fmt.Errorf("a message of %d bytes is over the limit of %d", size, maxFrame)
-	}
-	message := make([]byte, size)
-	if _, err := io.ReadFull(r, message); err != nil {
-		return nil, err
-	}
-	return message, nil
+// encode makes a list for receive. Nothing follows it, so the next thing that the reader sees is the end of the connection.
+func encode(messages ...json.RawMessage) []byte {
+	list, _ := json.Marshal(messages) // each is JSON already
+	return list
 }

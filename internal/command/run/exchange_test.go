@@ -3,6 +3,8 @@ package run
 import (
 	"bytes"
 	"crypto/rand"
+	"encoding/json"
+	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -21,7 +23,7 @@ func newMeeting(size int) meeting {
 	return meeting{address: localsocket.Address("ranks", rand.Text()), size: size, arrival: time.Minute, answer: time.Minute, uid: os.Geteuid()}
 }
 
-// meet runs n ranks whose messages are one byte, and returns how many each of them received.
+// meet runs n ranks whose messages are their numbers, and returns how many each of them received.
 func meet(m meeting, n int) []int {
 	counts := make([]int, n)
 	var ranks sync.WaitGroup
@@ -29,7 +31,7 @@ func meet(m meeting, n int) []int {
 		ranks.Go(func() {
 			e := m.join()
 			defer e.close()
-			counts[i] = len(e.swap([]byte{byte(i)}))
+			counts[i] = len(e.swap(fmt.Append(nil, i)))
 		})
 	}
 	ranks.Wait()
@@ -58,7 +60,7 @@ func TestAGuestOutlivesItsHub(t *testing.T) {
 	hub, guest := m.join(), m.join()
 	hub.guests = <-hub.arrivals
 	hub.close()
-	assert.Len(t, guest.swap([]byte{1}), 1)
+	assert.Len(t, guest.swap([]byte("1")), 1)
 	assert.True(t, guest.speaks())
 }
 
@@ -67,7 +69,7 @@ func TestAHubOutlivesAGuest(t *testing.T) {
 	hub, guest := m.join(), m.join()
 	defer hub.close()
 	guest.close()
-	assert.Len(t, hub.swap([]byte{0}), 1)
+	assert.Len(t, hub.swap([]byte("0")), 1)
 }
 
 func TestOtherUsersAreNotHeard(t *testing.T) {
@@ -76,9 +78,12 @@ func TestOtherUsersAreNotHeard(t *testing.T) {
 	assert.Equal(t, []int{1, 1}, meet(m, 2))
 }
 
-func TestOversizedFramesAreRefusedUnread(t *testing.T) {
-	_, err := readFrame(bytes.NewReader([]byte{255, 255, 255, 255}))
-	assert.ErrorContains(t, err, "over the limit")
+func TestAnOversizedMessageIsReadOnlyUpToTheLimit(t *testing.T) {
+	long := bytes.NewReader(encode([]byte(`"` + strings.Repeat("x", 2*maxMessage) + `"`)))
+	messages, err := receive(long, maxMessage)
+	require.Error(t, err)
+	assert.Empty(t, messages)
+	assert.GreaterOrEqual(t, long.Len(), maxMessage)
 }
 
 func memberOf(localRank int, mode devmap.Mode, uuids ...string) *member {
@@ -110,7 +115,7 @@ func TestLocalRanksFollowWorldRanksOnceAllHaveMet(t *testing.T) {
 	meetAs := func(size int) int {
 		self, other := memberOf(0, 0, "a", "b"), memberOf(1, 0, "a", "b")
 		other.view.WorldRank = 3
-		_, err := assemble([][]byte{self.marshal(), other.marshal()}, self, size)
+		_, err := assemble([]json.RawMessage{self.marshal(), other.marshal()}, self, size)
 		require.NoError(t, err)
 		return self.LocalRank
 	}
@@ -163,9 +168,9 @@ func TestWhichNodesStandOut(t *testing.T) {
 func TestDisagreementsAreRefused(t *testing.T) {
 	self, other := memberOf(0, 0, "a"), memberOf(1, 0, "a")
 	other.Choices.Bind = true
-	_, err := assemble([][]byte{self.marshal(), other.marshal()}, self, 2)
+	_, err := assemble([]json.RawMessage{self.marshal(), other.marshal()}, self, 2)
 	require.ErrorContains(t, err, "ranks 10 and 11 differ in")
-	_, err = assemble([][]byte{self.marshal(), self.marshal()}, self, 2)
+	_, err = assemble([]json.RawMessage{self.marshal(), self.marshal()}, self, 2)
 	assert.ErrorContains(t, err, "both have local rank 0")
 }
 
@@ -173,7 +178,7 @@ func FuzzAssemble(f *testing.F) {
 	f.Add(memberOf(1, 0, "a", "b").marshal(), true)
 	f.Fuzz(func(t *testing.T, message []byte, sized bool) {
 		self := memberOf(0, 0, "a")
-		n, err := assemble([][]byte{message}, self, map[bool]int{true: 2, false: -1}[sized])
+		n, err := assemble([]json.RawMessage{message}, self, map[bool]int{true: 2, false: -1}[sized])
 		if err != nil {
 			return
 		}

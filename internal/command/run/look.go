@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/taenv/taenv/devmap"
@@ -15,6 +16,7 @@ import (
 	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/node/discover/vendors"
+	"github.com/taenv/taenv/internal/node/discover/vendors/cli"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/internal/procfs"
 	"github.com/taenv/taenv/internal/warning"
@@ -49,8 +51,8 @@ func (r *rank) look() *member {
 	}
 	switch {
 	case errors.Is(err, discover.ErrNoDriver) && r.Backend == settings.Auto:
-		view.Warnings = append(view.Warnings, warning.HostBackend.Newf("%v, so the program runs without a GPU: pass --backend cuda "+
-			"or rocm to make this an error, or --backend host if it is intended", err))
+		view.Warnings = append(view.Warnings, warning.HostBackend.Newf("%v, so the program runs without a GPU: pass --backend %s "+
+			"to make this an error, or --backend host if it is intended", err, strings.Join(vendors.Backends, " or ")))
 		err = nil
 	case errors.Is(err, discover.ErrNoDriver):
 		err = fmt.Errorf("--backend %s: %w: run on a GPU node, and start a container with --nv, --rocm or --gpus", r.Backend, err)
@@ -78,18 +80,13 @@ func (r *rank) mayBeAhead() bool {
 }
 
 // findGPUs has a deadline, since a broken GPU can make the vendor's libraries hang.
-func (r *rank) findGPUs() error {
+func (r *rank) findGPUs() (err error) {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), r.Timeout,
 		fmt.Errorf("it took more than %s (%w): check that nvidia-smi answers here, or raise --timeout", r.Timeout, context.DeadlineExceeded))
 	defer cancel()
-	type found struct {
-		discover.Vendor
-		discover.Inventory
-	}
-	f, err := deadline.Get(ctx, "listing the GPUs", func() (f found, err error) {
-		f.Vendor, f.Inventory, err = vendors.List(r.Backend, discover.Want{Names: r.ReportDir != "", Links: r.GPUsPerRank != 1})
-		return f, err
+	r.inventory, err = deadline.Get(ctx, "listing the GPUs", func() (discover.Inventory, error) {
+		return cli.Vendors.List(r.Backend, discover.Want{Names: r.ReportDir != "", Links: r.GPUsPerRank != 1})
 	}, nil)
-	r.vendor, r.inventory = f.Vendor, f.Inventory
+	r.vendor = cli.Vendors.Named(r.inventory.Vendor)
 	return err
 }

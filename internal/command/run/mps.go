@@ -6,7 +6,6 @@ import (
 
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/cpuset"
-	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/node/mps"
 	"github.com/taenv/taenv/internal/node/placement"
 )
@@ -23,7 +22,7 @@ func gpusInUse(decisions []placement.Decision) (gpus []devmap.Device) {
 func (r *rank) startMPS(decisions []placement.Decision) (served []string, err error) {
 	own := decisions[r.localRank].Devices
 	// A rank that has no choice of GPU cannot tell whether the ranks that it has not met have the same one.
-	mayShare := slices.Contains(r.node, nil) && len(own) == len(r.inventory.Visible) && r.inventory.Vendor == discover.NVIDIA
+	mayShare := slices.Contains(r.node, nil) && len(own) == len(r.inventory.Visible) && r.vendor.MPS
 	switch {
 	case !r.MPS || len(own) == 0 || placement.MostSharers(decisions) < 2 && !mayShare:
 		return nil, nil

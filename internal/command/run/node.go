@@ -56,7 +56,7 @@ type node []*member
 
 // assemble reads the messages of a meeting of size ranks, which is -1 if unknown. A rank whose message cannot be read
 // counts as absent, and so does one at another step.
-func assemble(messages [][]byte, self *member, size int) (node, error) {
+func assemble(messages []json.RawMessage, self *member, size int) (node, error) {
 	n := make(node, max(size, self.LocalRank+1))
 	for _, message := range messages {
 		m := &member{}

@@ -149,7 +149,7 @@ func TestABrokenDriverIsAnError(t *testing.T) {
 
 func TestReportFolderHoldsTheMappingOrTheFailure(t *testing.T) {
 	run := func(flags string) report.Report {
-		dir := filepath.Join(t.TempDir(), "reports")
+		dir := filepath.Join(t.TempDir(), "new", "reports")
 		quickest(t).Run(t, testrig.Job{Ranks: 2, Argv: wrapped(t, flags+" --report "+dir, "true"), Env: onFake(t, fakegpu.GPUs(1))})
 		files, err := os.ReadDir(dir)
 		require.NoError(t, err)

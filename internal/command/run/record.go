@@ -10,25 +10,21 @@ import (
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/command/run/monitor"
 	"github.com/taenv/taenv/internal/job/settings"
-	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/internal/reporting/store"
 )
 
 // describe returns the rank's part of a report on a decision, and the job-wide fields.
 func (r *rank) describe(d *placement.Decision) (report.Report, store.Part) {
-	header := report.Report{Backend: settings.CUDA, Policy: r.Policy.String(), Launcher: r.info.Name}
+	header := report.Report{Backend: r.vendor.Backend, Policy: r.Policy.String(), Launcher: r.info.Name}
 	var part store.Part
 	part.Rank, part.Warnings = d.Report()
 	part.Rank.Rank, part.Rank.LocalRank, part.Rank.LocalSize = r.worldRank(), r.localRank, len(r.node)
 	part.Rank.Host, _ = os.Hostname()
 	// Like the library, name a node by its first rank.
 	part.Rank.Node = r.node.met()[0].view.WorldRank
-	switch {
-	case len(d.Devices) == 0:
+	if len(d.Devices) == 0 {
 		header.Backend = settings.Host
-	case r.inventory.Vendor == discover.AMD:
-		header.Backend = settings.ROCm
 	}
 	return header, part
 }
@@ -49,7 +45,7 @@ func (r *rank) makeReportDir() error {
 func (r *rank) watch(d *placement.Decision, env []string) error {
 	header, part := r.describe(d)
 	return monitor.Run(monitor.Job{
-		Dir: r.ReportDir, Header: header, Part: part, WorldSize: r.info.Size, RunID: r.info.Job,
+		Dir: r.ReportDir, Header: header, Part: part, WorldSize: r.info.Size, RunID: r.info.Job, Meters: r.vendor.Meters,
 		Path: r.path, Argv: r.Argv, Env: env, AtEnd: r.leaveMPS,
 	})
 }

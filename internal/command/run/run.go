@@ -7,12 +7,14 @@ package run
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
 	"time"
 
+	"github.com/taenv/taenv/internal/command/run/executable"
 	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/launcher"
@@ -81,11 +83,11 @@ func (r *rank) run() error {
 		r.recordFailure(err)
 		return err
 	}
-	hideDescriptors(r.inherited)
+	executable.HideDescriptors(r.inherited)
 	if r.ReportDir != "" || r.mps != nil {
 		return r.watch(&decisions[r.localRank], env)
 	}
-	return execute(r.path, r.Argv, env)
+	return executable.Become(r.path, r.Argv, env)
 }
 
 // place meets the other ranks of the node, and returns what each of them gets. Its errors are the same on all of them.
@@ -97,7 +99,7 @@ func (r *rank) place() ([]placement.Decision, error) {
 		}.join()
 	}
 	self := r.look()
-	var messages [][]byte
+	var messages []json.RawMessage
 	if r.info.LocalSize != 1 {
 		self.IsHub = r.exchange.speaks()
 		messages = r.exchange.swap(self.marshal())

@@ -3,6 +3,7 @@ package version
 
 import (
 	"fmt"
+	"io"
 	"runtime"
 	"runtime/debug"
 
@@ -10,22 +11,34 @@ import (
 	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/native/mpi"
 	"github.com/taenv/taenv/internal/native/nccl"
+	"github.com/taenv/taenv/internal/text"
 )
 
 // release is set by the linker in a release archive.
 var release string
 
-// Build describes this binary.
-func Build() string {
-	name := release
-	if info, ok := debug.ReadBuildInfo(); name == "" && ok {
-		name = info.Main.Version
+// Write describes this binary and the libraries, a line for each. The MPI is the one at mpiPath, or else the launcher's own.
+func Write(w io.Writer, mpiPath string) {
+	line := func(name, found string, err error) {
+		if err != nil {
+			found = "none: " + err.Error()
+		}
+		fmt.Fprintf(w, "%-10s %s\n", name, text.Printable(found))
 	}
-	return fmt.Sprintf("%s (%s, %s/%s)", name, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	build := release
+	if info, ok := debug.ReadBuildInfo(); build == "" && ok {
+		build = info.Main.Version
+	}
+	line("ta-launch", fmt.Sprintf("%s (%s, %s/%s)", build, runtime.Version(), runtime.GOOS, runtime.GOARCH), nil)
+	found, err := describeMPI(mpiPath)
+	line("MPI", found, err)
+	found, err = describeDriver()
+	line("driver", found, err)
+	lib, err := nccl.Load()
+	line("NCCL", fmt.Sprintf("%s (%s)", lib.Version, lib.Path), err)
 }
 
-// MPI describes the library at path, or else the launcher's own.
-func MPI(path string) (string, error) {
+func describeMPI(path string) (string, error) {
 	by, err := launcher.Detect()
 	if err != nil {
 		return "", err
@@ -37,18 +50,11 @@ func MPI(path string) (string, error) {
 	return fmt.Sprintf("%s (%s)", lib.Version, lib.Path), nil
 }
 
-// Driver describes the CUDA driver.
-func Driver() (string, error) {
+func describeDriver() (string, error) {
 	driver, err := cuda.Load()
 	if err != nil {
 		return "", err
 	}
 	version, err := driver.Version()
 	return fmt.Sprintf("CUDA %s (%s)", version, driver.Path()), err
-}
-
-// NCCL describes the NCCL library.
-func NCCL() (string, error) {
-	lib, err := nccl.Load()
-	return fmt.Sprintf("%s (%s)", lib.Version, lib.Path), err
 }

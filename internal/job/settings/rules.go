@@ -14,7 +14,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/taenv/taenv/devmap"
-	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/umpool"
 )
 
@@ -53,9 +52,9 @@ var (
 	anyText     = rule[string]{parse: asIs}
 	onOrOff     = rule[bool]{parse: parseSwitch, isSwitch: true}
 	bindSwitch  = rule[bool]{parse: parseBind, isSwitch: true}
-	threadCount = checked("a number of hardware threads from 1 up, or all", placement.ParseThreadsPerCore, func(n int) bool { return n >= 0 })
+	threadCount = checked("a number of hardware threads from 1 up, or all", numberOrAll(0), func(n int) bool { return n >= 0 })
 	count       = checked("a whole number from 1 to 1024", strconv.Atoi, isCount)
-	countOrAll  = checked("a whole number from 1 to 1024, or all", parseCountOrAll, func(n int) bool { return n == devmap.AllGPUs || isCount(n) })
+	countOrAll  = checked("a whole number from 1 to 1024, or all", numberOrAll(devmap.AllGPUs), func(n int) bool { return n == devmap.AllGPUs || isCount(n) })
 	timeLimit   = checked("a positive time of at most 1000h, such as 90s or 5m; a bare number is seconds", parseTime,
 		func(d time.Duration) bool { return 0 < d && d <= 1000*time.Hour })
 )
@@ -65,12 +64,18 @@ func oneOf(words ...string) rule[string] {
 	return checked(strings.Join(words[:last], ", ")+" or "+words[last], asIs, func(word string) bool { return slices.Contains(words, word) })
 }
 
-func parseCountOrAll(text string) (int, error) {
-	if text == "all" {
-		return devmap.AllGPUs, nil
+// numberOrAll reads a number from 1 up, or the word that stands for all.
+func numberOrAll(all int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		switch {
+		case text == "all":
+			return all, nil
+		case n < 1:
+			return 0, strconv.ErrRange
+		}
+		return n, err
 	}
-	n, err := strconv.Atoi(text)
-	return max(n, 0), err // the number that stands for all is not for users to write
 }
 
 func parseSwitch(text string) (bool, error) {

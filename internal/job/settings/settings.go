@@ -2,22 +2,26 @@
 package settings
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/taenv/taenv/devmap"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/umpool"
 )
 
-// The back ends.
+// The back ends that the library knows. Each vendor of GPUs has one too.
 const (
 	Auto = "auto"
 	CUDA = "cuda"
-	ROCm = "rocm"
 	Host = "host"
 )
+
+var backends = slices.Concat([]string{Auto}, vendors.Backends, []string{Host})
 
 // The ways in which cudaenv.Exchange may move a buffer between two ranks of a node.
 const (
@@ -58,9 +62,9 @@ func defaults() Values {
 
 // The settings. None of them changes once it has been defined.
 var (
-	Backend = define(func(v *Values) *string { return &v.Backend }, oneOf(Auto, CUDA, ROCm, Host), Names{
+	Backend = define(func(v *Values) *string { return &v.Backend }, oneOf(backends...), Names{
 		Field: "Backend", Variable: "TA_BACKEND", Flag: "backend",
-		Help: "auto, cuda, rocm, or host for no GPU", Choices: []string{Auto, CUDA, ROCm, Host}})
+		Help: "auto, " + strings.Join(vendors.Backends, ", ") + ", or host for no GPU", Choices: backends})
 	Policy = define(func(v *Values) *devmap.Policy { return &v.Policy }, rule[devmap.Policy]{parse: devmap.ParsePolicy}, Names{
 		Field: "Policy", Variable: "TA_DEVICE_POLICY", Flag: "policy",
 		Help: "round-robin, strict, block, spread, closest or map:3,2,1,0", Choices: []string{"round-robin", "strict", "block", "spread", "closest", "map:"}})

@@ -79,3 +79,15 @@ func TestBadValuesNameTheVariableAndWhatIsAccepted(t *testing.T) {
 		t.Setenv(name, "")
 	}
 }
+
+func TestThreadsPerCore(t *testing.T) {
+	for text, want := range map[string]int{"\t2\r": 2, "All": 0} {
+		v, err := Resolve(OfLibrary(), ThreadsPerCore.FromText("--threads-per-core", text))
+		require.NoError(t, err)
+		assert.Equal(t, want, v.ThreadsPerCore)
+	}
+	for _, text := range []string{"0", "one"} {
+		_, err := Resolve(OfLibrary(), ThreadsPerCore.FromText("--threads-per-core", text))
+		assert.ErrorContains(t, err, "from 1 up")
+	}
+}

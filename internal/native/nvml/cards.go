@@ -6,24 +6,21 @@ import (
 	"strings"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
-)
 
-// Identity names a card or a MIG slice.
-type Identity struct{ UUID, Name string }
+	"github.com/taenv/taenv/devmap"
+)
 
 // Card is a physical GPU.
 type Card struct {
-	Identity
-	PCIBusID              string
-	Exclusive, Prohibited bool // its compute mode
-	MIG                   bool
-	Slices                []Identity
+	devmap.Device
+	MIG    bool
+	Offers []devmap.Device // what programs can use of it: itself, or its MIG slices
 }
 
 // Cards returns the cards in bus order, and whether NVML could describe them all. A lone card's name is left out unless
 // withNames is set.
 func Cards(withNames bool) ([]Card, bool) {
-	if Start() != nil {
+	if start() != nil {
 		return nil, false
 	}
 	count, ret := nvml.DeviceGetCount()
@@ -41,12 +38,15 @@ func Cards(withNames bool) ([]Card, bool) {
 	return cards, true
 }
 
+var modes = map[nvml.ComputeMode]devmap.Mode{
+	nvml.COMPUTEMODE_EXCLUSIVE_PROCESS: devmap.ModeExclusive, nvml.COMPUTEMODE_PROHIBITED: devmap.ModeProhibited,
+}
+
 func (c *Card) read(handle nvml.Device, withName bool) bool {
 	pci, pciRet := handle.GetPciInfo()
 	mode, modeRet := handle.GetComputeMode()
-	c.PCIBusID = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
-	c.Exclusive, c.Prohibited = mode == nvml.COMPUTEMODE_EXCLUSIVE_PROCESS, mode == nvml.COMPUTEMODE_PROHIBITED
-	if pciRet != nvml.SUCCESS || modeRet != nvml.SUCCESS && modeRet != nvml.ERROR_NOT_SUPPORTED || !c.identify(handle, withName) {
+	c.PCIBusID, c.NUMANode, c.Mode = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device), -1, modes[mode]
+	if pciRet != nvml.SUCCESS || modeRet != nvml.SUCCESS && modeRet != nvml.ERROR_NOT_SUPPORTED || !identify(&c.Device, handle, withName) {
 		return false
 	}
 	if has("nvmlDeviceGetMigMode") {
@@ -57,26 +57,27 @@ func (c *Card) read(handle nvml.Device, withName bool) bool {
 		c.MIG = ret == nvml.SUCCESS && current == nvml.DEVICE_MIG_ENABLE
 	}
 	if !c.MIG {
+		c.Offers = []devmap.Device{c.Device}
 		return true
 	}
 	most, ret := handle.GetMaxMigDeviceCount()
 	for i := range most {
 		// Some indices are unused, and a cgroup denies others.
 		if handle, ret := handle.GetMigDeviceHandleByIndex(i); ret == nvml.SUCCESS {
-			var slice Identity
-			if !slice.identify(handle, withName) {
+			slice := c.Device
+			if !identify(&slice, handle, withName) {
 				return false
 			}
-			c.Slices = append(c.Slices, slice)
+			c.Offers = append(c.Offers, slice)
 		}
 	}
 	return ret == nvml.SUCCESS
 }
 
-func (id *Identity) identify(handle nvml.Device, withName bool) bool {
+func identify(d *devmap.Device, handle nvml.Device, withName bool) bool {
 	var ret nvml.Return
-	if id.UUID, ret = handle.GetUUID(); ret == nvml.SUCCESS && withName {
-		id.Name, ret = handle.GetName()
+	if d.UUID, ret = handle.GetUUID(); ret == nvml.SUCCESS && withName {
+		d.Name, ret = handle.GetName()
 	}
 	return ret == nvml.SUCCESS
 }

@@ -1,6 +1,7 @@
 package nvml
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -17,8 +18,11 @@ type Device struct {
 
 // Open starts NVML and finds the device with this UUID.
 func Open(uuid string) (*Device, error) {
-	if err := Start("nvmlDeviceGetHandleByUUID"); err != nil {
+	if err := start(); err != nil {
 		return nil, err
+	}
+	if !has("nvmlDeviceGetHandleByUUID") {
+		return nil, errors.New("NVML lacks nvmlDeviceGetHandleByUUID")
 	}
 	handle, ret := nvml.DeviceGetHandleByUUID(uuid)
 	if ret != nvml.SUCCESS {
@@ -39,37 +43,42 @@ func Open(uuid string) (*Device, error) {
 	return d, nil
 }
 
-// BusyPercent returns the share of NVML's last period, a second at most, in which a kernel ran. MIG slices have no such figure.
-func (d *Device) BusyPercent() (percent int, known bool) {
-	if !d.hasBusy {
-		return 0, false
+// BusyPercent returns the share of NVML's last period, a second at most, in which a kernel ran. It is -1 if unknown, as for a
+// MIG slice.
+func (d *Device) BusyPercent() int {
+	if d.hasBusy {
+		if rates, ret := d.handle.GetUtilizationRates(); ret == nvml.SUCCESS && rates.Gpu <= 100 {
+			return int(rates.Gpu)
+		}
 	}
-	rates, ret := d.handle.GetUtilizationRates()
-	return int(rates.Gpu), ret == nvml.SUCCESS && rates.Gpu <= 100
+	return -1
 }
 
-// Slowdown holds the reasons for which a card has lowered its clocks at this moment.
-type Slowdown struct {
-	Thermal, PowerBrake bool
-	Hardware            bool // one of those two, but the card does not say which
-	PowerCap            bool
-}
+// The reasons for which a card lowers its clocks, as reports name them.
+const (
+	Thermal    = "thermal"
+	PowerBrake = "power-brake"
+	Hardware   = "hardware" // one of those two, but the card does not say which
+	PowerCap   = "power-cap"
+)
 
-// Slowdown reports false if NVML does not say.
-func (d *Device) Slowdown() (s Slowdown, known bool) {
+// Slowdowns returns the reasons that apply at this moment, and whether NVML says.
+func (d *Device) Slowdowns() (reasons []string, known bool) {
 	if !d.hasSlowdowns {
-		return s, false
+		return nil, false
 	}
-	reasons, ret := d.card.GetCurrentClocksThrottleReasons()
-	if ret != nvml.SUCCESS {
-		return s, false
+	bits, ret := d.card.GetCurrentClocksThrottleReasons()
+	const heat, brake = nvml.ClocksThrottleReasonHwThermalSlowdown, nvml.ClocksThrottleReasonHwPowerBrakeSlowdown
+	note := func(reason string, applies bool) {
+		if applies && ret == nvml.SUCCESS {
+			reasons = append(reasons, reason)
+		}
 	}
-	const hardwareThermal = nvml.ClocksThrottleReasonHwThermalSlowdown
-	s.Thermal = reasons&(hardwareThermal|nvml.ClocksThrottleReasonSwThermalSlowdown) != 0
-	s.PowerBrake = reasons&nvml.ClocksThrottleReasonHwPowerBrakeSlowdown != 0
-	s.Hardware = reasons&nvml.ClocksThrottleReasonHwSlowdown != 0 && reasons&hardwareThermal == 0 && !s.PowerBrake
-	s.PowerCap = reasons&nvml.ClocksThrottleReasonSwPowerCap != 0
-	return s, true
+	note(Thermal, bits&(heat|nvml.ClocksThrottleReasonSwThermalSlowdown) != 0)
+	note(PowerBrake, bits&brake != 0)
+	note(Hardware, bits&nvml.ClocksThrottleReasonHwSlowdown != 0 && bits&(heat|brake) == 0)
+	note(PowerCap, bits&nvml.ClocksThrottleReasonSwPowerCap != 0)
+	return reasons, ret == nvml.SUCCESS
 }
 
 // ClockPercent returns the multiprocessors' clock as a share of their highest, or 0.

@@ -6,21 +6,15 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// Health is what NVML has on record about a card. Each Has field says whether the card gave the figures after it.
+// Health is what NVML has on record about a card. A figure that the card did not give is zero.
 type Health struct {
-	Lost bool // the card has stopped answering
+	Records []string // what the card gave figures about
 
-	HasECC            bool
-	UncorrectedErrors uint64 // since the driver was loaded
-
-	HasRepairs                  bool // the remapping of rows or, before Ampere, the retiring of pages
-	RepairFailed, RepairPending bool
-
-	HasLink          bool
-	Lanes, MostLanes int // of its PCIe link: now, and the most that both card and slot allow
-
-	HasSlowdown bool
-	Slowdown
+	Lost                        bool   // it has stopped answering
+	UncorrectedErrors           uint64 // since the driver was loaded
+	RepairFailed, RepairPending bool   // the remapping of rows or, before Ampere, the retiring of pages
+	Lanes, MostLanes            int    // of its PCIe link: now, and the most that both card and slot allow
+	Slowdowns                   []string
 }
 
 // Health asks about the device's card.
@@ -32,25 +26,28 @@ func (d *Device) Health() (h Health) {
 	if has("nvmlDeviceGetTotalEccErrors") {
 		count, ret := d.card.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
 		if answered(ret) {
-			h.HasECC, h.UncorrectedErrors = true, count
+			h.Records, h.UncorrectedErrors = append(h.Records, "ECC"), count
 		}
 	}
+	const repairs = "row remapping"
 	if has("nvmlDeviceGetRemappedRows") {
 		if _, _, pending, failed, ret := d.card.GetRemappedRows(); answered(ret) {
-			h.HasRepairs, h.RepairPending, h.RepairFailed = true, pending, failed
+			h.Records, h.RepairPending, h.RepairFailed = append(h.Records, repairs), pending, failed
 		}
 	}
-	if !h.HasRepairs && has("nvmlDeviceGetRetiredPagesPendingStatus") {
+	if !slices.Contains(h.Records, repairs) && has("nvmlDeviceGetRetiredPagesPendingStatus") {
 		if pending, ret := d.card.GetRetiredPagesPendingStatus(); answered(ret) {
-			h.HasRepairs, h.RepairPending = true, pending == nvml.FEATURE_ENABLED
+			h.Records, h.RepairPending = append(h.Records, repairs), pending == nvml.FEATURE_ENABLED
 		}
 	}
 	if has("nvmlDeviceGetCurrPcieLinkWidth") && has("nvmlDeviceGetMaxPcieLinkWidth") {
 		lanes, ret := d.card.GetCurrPcieLinkWidth()
 		if most, mostRet := d.card.GetMaxPcieLinkWidth(); answered(ret, mostRet) && lanes > 0 {
-			h.HasLink, h.Lanes, h.MostLanes = true, lanes, most
+			h.Records, h.Lanes, h.MostLanes = append(h.Records, "PCIe width"), lanes, most
 		}
 	}
-	h.Slowdown, h.HasSlowdown = d.Slowdown()
+	if reasons, known := d.Slowdowns(); known {
+		h.Records, h.Slowdowns = append(h.Records, "clocks"), reasons
+	}
 	return h
 }

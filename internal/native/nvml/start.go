@@ -11,20 +11,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// Start starts NVML, once, and leaves it running. Calling a function that the library lacks would end the process, so
-// the caller names those that it needs.
-func Start(symbols ...string) error {
-	if err := start(); err != nil {
-		return err
-	}
-	for _, symbol := range symbols {
-		if !has(symbol) {
-			return fmt.Errorf("NVML lacks %s", symbol)
-		}
-	}
-	return nil
-}
-
+// start starts NVML, once, and leaves it running.
 var start = sync.OnceValue(func() error {
 	switch ret := nvml.Init(); ret {
 	case nvml.SUCCESS:
@@ -36,7 +23,8 @@ var start = sync.OnceValue(func() error {
 	}
 })
 
-// has reports whether the started NVML has a version of symbol that go-nvml would call.
+// has reports whether the started NVML has a version of symbol that go-nvml would call. Calling one that it lacks
+// would end the process.
 func has(symbol string) bool {
 	return slices.ContainsFunc([]string{"", "_v2", "_v3"}, func(version string) bool {
 		return nvml.Extensions().LookupSymbol(symbol+version) == nil

@@ -4,7 +4,6 @@ package affinity
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"os"
 	"strconv"
 	"unsafe"
@@ -14,32 +13,25 @@ import (
 	"github.com/taenv/taenv/internal/cpuset"
 )
 
-// mask is a kernel bitmap. unix.CPUSet would stop at 1,024 CPUs.
-type mask [cpuset.Limit / bits.UintSize]uint
-
-func maskOf(numbers []int) *mask {
-	var m mask
+// maskOf returns a kernel bitmap. unix.CPUSet would stop at 1,024 CPUs.
+func maskOf(numbers ...int) unix.CPUSetDynamic {
+	mask := unix.NewCPUSet(cpuset.Limit)
 	for _, n := range numbers {
-		m[n/bits.UintSize] |= 1 << (n % bits.UintSize)
+		mask.Set(n)
 	}
-	return &m
-}
-
-func (m *mask) call(trap uintptr, tid int) error {
-	if _, _, errno := unix.RawSyscall(trap, uintptr(tid), unsafe.Sizeof(*m), uintptr(unsafe.Pointer(m))); errno != 0 {
-		return errno
-	}
-	return nil
+	return mask
 }
 
 // Current returns the CPUs on which the process's main thread may run. It is empty if the kernel will not say.
-func Current() cpuset.Set {
-	var m mask
-	_ = m.call(unix.SYS_SCHED_GETAFFINITY, os.Getpid())
+func Current() cpuset.Set { return ofThread(os.Getpid()) }
+
+func ofThread(tid int) cpuset.Set {
+	mask := maskOf()
+	_ = unix.SchedGetaffinityDynamic(tid, mask)
 	var cpus []int
-	for i, word := range m {
-		for ; word != 0; word &= word - 1 {
-			cpus = append(cpus, i*bits.UintSize+bits.TrailingZeros(word))
+	for cpu, count := 0, mask.Count(); len(cpus) < count; cpu++ {
+		if mask.IsSet(cpu) {
+			cpus = append(cpus, cpu)
 		}
 	}
 	return cpuset.Of(cpus...)
@@ -47,7 +39,7 @@ func Current() cpuset.Set {
 
 // Bind confines every thread of the process to cpus. Threads started later inherit that.
 func Bind(cpus cpuset.Set) error {
-	want := maskOf(cpus.List())
+	want := maskOf(cpus.List()...)
 	done := map[int]bool{}
 	// A thread that is not yet bound may start another while we go through the list, so repeat until none had to move.
 	for moved := true; moved; {
@@ -57,13 +49,12 @@ func Bind(cpus cpuset.Set) error {
 			return fmt.Errorf("bind to CPUs %s: %w", cpus, err)
 		}
 		for _, thread := range threads {
-			var has mask
 			tid, err := strconv.Atoi(thread.Name())
-			if err != nil || done[tid] || has.call(unix.SYS_SCHED_GETAFFINITY, tid) == nil && has == *want {
+			if err != nil || done[tid] || ofThread(tid).Equal(cpus) {
 				continue
 			}
 			done[tid], moved = true, true
-			if err := want.call(unix.SYS_SCHED_SETAFFINITY, tid); err != nil && !errors.Is(err, unix.ESRCH) {
+			if err := unix.SchedSetaffinityDynamic(tid, want); err != nil && !errors.Is(err, unix.ESRCH) {
 				return fmt.Errorf("bind to CPUs %s: %w", cpus, err)
 			}
 		}
@@ -83,12 +74,11 @@ func BindMemory(nodes []int, strict bool) error {
 		policy = mpolPreferred
 		_, _, errno = unix.RawSyscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&before)), 0, 0, 0, 0, 0)
 	}
-	set := cpuset.Of(nodes...)
 	if errno == 0 && before == mpolDefault {
-		_, _, errno = unix.RawSyscall(unix.SYS_SET_MEMPOLICY, policy, uintptr(unsafe.Pointer(maskOf(set.List()))), cpuset.Limit)
+		_, _, errno = unix.RawSyscall(unix.SYS_SET_MEMPOLICY, policy, uintptr(unsafe.Pointer(&maskOf(nodes...)[0])), cpuset.Limit)
 	}
 	if errno != 0 {
-		return fmt.Errorf("bind memory to NUMA node %s: %w", set, errno)
+		return fmt.Errorf("bind memory to NUMA node %s: %w", cpuset.Of(nodes...), errno)
 	}
 	return nil
 }

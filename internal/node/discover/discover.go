@@ -1,31 +1,88 @@
-// Package discover is the interface to a vendor's GPUs, through which the library, the wrapper and plan all find them.
-// Its subpackages implement it.
+// Package discover is how the library, the wrapper and plan find GPUs without knowing who made them.
+//
+// A [Vendor] holds all that depends on the maker: facts, such as whether its GPUs can run under MPS, and functions, such as
+// the one that lists them. Each subpackage fills in one Vendor, and package vendors lists them. Other code asks a Vendor or a
+// GPU's [Traits] what it can do, and never which vendor it has. To support another maker, write its package and add it to
+// that list.
 package discover
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/taenv/taenv/devmap"
+	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/node/topology"
 )
 
 // ErrNoDriver means that the machine has no driver at all, as opposed to one that fails.
 var ErrNoDriver = errors.New("no CUDA driver is installed")
 
-// The vendors' names.
-const (
-	NVIDIA = topology.NVIDIA
-	AMD    = topology.AMD
-)
-
 // Vendor is one maker's GPUs.
-type Vendor interface {
+type Vendor struct {
+	topology.Maker // its names, and how hwloc files show its GPUs
+
+	Backend    string // the value of --backend that asks for it
+	Variable   string // the variable in which users list the GPUs that a program may see
+	Link       string // what it calls a direct link between two GPUs
+	FileCaveat string // what a user should know about GPU numbers that come from an hwloc file, or ""
+	MPS        bool   // ranks that share one of its GPUs can run under MPS
+	Driven     bool   // the library can drive its GPUs; the wrapper and plan work with any
+
+	// Present reports whether the machine has such a GPU, whether or not this process may use it.
+	Present func() bool
 	// List returns the GPUs that a program started by this process would see. It creates no context on them.
-	List() (Inventory, error)
+	List func(Want) (Inventory, error)
 	// Select returns the variables, each as NAME=value, with which a program sees just these ordinals, in this order.
 	// With no ordinals it sees no GPU.
-	Select(from Inventory, ordinals []int) []string
+	Select func(from Inventory, ordinals []int) []string
+	// Narrow returns the positions of the GPUs that a value of Variable leaves, and what is wrong with that value, or "".
+	Narrow func(value string, uuids []string) (chosen []int, fault string)
+	// SameUUID reports whether two spellings name one GPU. It is nil if a UUID has only one spelling.
+	SameUUID func(a, b string) bool
+	// Meters gives the running figures of its GPUs. Only the commands' list of vendors is sure to have it.
+	Meters func() Meters
+}
+
+// Vendors lists vendors, the preferred one first.
+type Vendors []Vendor
+
+// Find returns the first vendor that is as wanted, or else the zero Vendor.
+func (all Vendors) Find(wanted func(Vendor) bool) (Vendor, bool) {
+	if at := slices.IndexFunc(all, wanted); at >= 0 {
+		return all[at], true
+	}
+	return Vendor{}, false
+}
+
+// Named returns the vendor that an Inventory or a report names, or else the zero Vendor.
+func (all Vendors) Named(name string) Vendor {
+	v, _ := all.Find(func(v Vendor) bool { return v.Name == name })
+	return v
+}
+
+// OfBackend returns the vendor that a back end asks for. It reports false for "auto" and "host".
+func (all Vendors) OfBackend(backend string) (Vendor, bool) {
+	return all.Find(func(v Vendor) bool { return v.Backend == backend })
+}
+
+// List returns the GPUs of a back end, and for "auto" those of the first vendor that the machine has. If it has no such
+// driver, the error is an ErrNoDriver.
+func (all Vendors) List(backend string, want Want) (Inventory, error) {
+	if v, ok := all.OfBackend(backend); ok {
+		return v.List(want)
+	}
+	tried := all[0]
+	inventory, err := tried.List(want)
+	for _, next := range all[1:] {
+		// Clusters with several kinds of node often have each vendor's libraries on all of them.
+		if noCard := errors.Is(err, ErrNoDriver) || err != nil && !tried.Present(); noCard && next.Present() {
+			tried = next
+			inventory, err = tried.List(want)
+		}
+	}
+	return inventory, err
 }
 
 // Want names the facts that a vendor reads only on request, because they take time.
@@ -36,7 +93,7 @@ type Want struct {
 
 // Inventory is the GPUs of this process.
 type Inventory struct {
-	Vendor  string
+	Vendor  string            // its Name
 	Visible []devmap.Device   // by ordinal, and never empty
 	Traits  map[string]Traits // by UUID
 	// Selectors holds, for each ordinal, how the vendor's variables name it: by an index where that is unambiguous, since
@@ -47,13 +104,17 @@ type Inventory struct {
 	Narrowed bool            // the vendor's variables chose Visible
 	Hidden   []devmap.Device // the GPUs that those variables leave out
 	Missing  bool            // they name a GPU that is not there
+	Partial  bool            // the node may have more GPUs than Visible, such as those that a cgroup hides
 	Warnings []devmap.Warning
+
+	Driver []cuda.Device // by ordinal, for the library; nil unless the CUDA driver made the list
 }
 
 // Traits is what sets a GPU apart from others of its node. A vendor need give them only where they may differ.
 type Traits struct {
 	Bytes  int64  `json:",omitempty"` // of memory; 0 if unknown
 	Held   bool   `json:",omitempty"` // it is in exclusive mode, and another process has it
+	Slice  bool   `json:",omitempty"` // somebody cut it from a card, and a program can use only the first that it sees
 	Memory string `json:",omitempty"` // if not empty, names the memory that it shares with other devices
 }
 
@@ -66,14 +127,11 @@ func (inv Inventory) Selection(ordinals []int) string {
 	return strings.Join(entries, ",")
 }
 
-// ByUUID returns the inventory with UUIDs as its selectors, as MPS needs. AMD's keep their indices, since the partitions
-// of a card may have one UUID.
+// ByUUID returns the inventory with UUIDs as its selectors, as MPS needs.
 func (inv Inventory) ByUUID() Inventory {
-	if inv.Vendor != AMD {
-		inv.Selectors, inv.ByBus = nil, false
-		for _, d := range inv.Visible {
-			inv.Selectors = append(inv.Selectors, d.UUID)
-		}
+	inv.Selectors, inv.ByBus = nil, false
+	for _, d := range inv.Visible {
+		inv.Selectors = append(inv.Selectors, d.UUID)
 	}
 	return inv
 }

@@ -14,12 +14,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/procfs"
 )
 
@@ -36,7 +36,7 @@ const (
 
 // Running reports whether a daemon serves this process.
 func Running() bool {
-	return answers(cmp.Or(os.Getenv(PipeVariable), strings.TrimSpace(os.Getenv("TA_FS_ROOT"))+"/tmp/nvidia-mps"))
+	return answers(cmp.Or(os.Getenv(PipeVariable), string(topology.Local())+"/tmp/nvidia-mps"))
 }
 
 // answers reports whether a daemon listens in a folder. The socket outlives its daemon, so only a connection shows that.
@@ -148,9 +148,7 @@ func hasChildren() bool {
 
 // killChildren reports whether it found any.
 func killChildren() (found bool) {
-	entries, _ := os.ReadDir(string(procfs.Local))
-	for _, entry := range entries {
-		pid, _ := strconv.Atoi(entry.Name())
+	for _, pid := range procfs.Local.IDs() {
 		if stat, ok := procfs.Local.Process(pid).Stat(); ok && stat.Parent == os.Getpid() {
 			found = unix.Kill(pid, unix.SIGKILL) == nil || found
 		}

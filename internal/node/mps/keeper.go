@@ -8,13 +8,13 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/taenv/taenv/internal/cpuset"
 	"github.com/taenv/taenv/internal/localsocket"
+	"github.com/taenv/taenv/internal/node/affinity"
 	"github.com/taenv/taenv/internal/procfs"
 )
 
@@ -43,13 +43,8 @@ func Keep(cpus string, gpus []string) error {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-	runtime.LockOSThread() // the daemon inherits this thread's CPUs, which are so far those of one rank
-	if list, err := cpuset.Parse(cpus); err == nil {
-		var mask unix.CPUSet
-		for _, cpu := range list.List() {
-			mask.Set(cpu)
-		}
-		_ = unix.SchedSetaffinity(0, &mask) // the daemon works on fewer too
+	if list, err := cpuset.Parse(cpus); err == nil { // the daemon inherits our CPUs, which are so far those of one rank
+		_ = affinity.Bind(list) // it works on fewer too
 	}
 	// The daemon would take that rank's own limits for those of every client.
 	for _, limit := range []string{"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_CLIENT_PRIORITY"} {

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/taenv/taenv/cudaenv/report"
@@ -34,20 +33,8 @@ type Decision struct {
 	undo         []func() // what Unbind does
 }
 
-// Decide returns the decision for one rank of this machine, given the views of all its ranks in local order. Every
-// rank that passes the same views and options gets the same error.
-func Decide(views []View, localRank int, opts Options) (Decision, error) {
-	if localRank < 0 || localRank >= len(views) {
-		return Decision{}, fmt.Errorf("local rank %d is not among the node's %d ranks", localRank, len(views))
-	}
-	all, err := DecideHere(views, opts)
-	if err != nil {
-		return Decision{}, err
-	}
-	return all[localRank], nil
-}
-
-// DecideHere returns the decision for every rank of this machine.
+// DecideHere returns the decision for every rank of this machine, given their views in local order. Every rank that passes
+// the same views and options gets the same answer.
 func DecideHere(views []View, opts Options) ([]Decision, error) {
 	var cpus cpuset.Set
 	var devices []devmap.Device

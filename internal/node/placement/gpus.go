@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/node/discover"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/text"
 	"github.com/taenv/taenv/internal/warning"
 )
@@ -22,8 +24,15 @@ type gpu struct {
 	needed  bool // a rank's variables name it, or a rank would have too few without it
 }
 
-// adviceForAMD rewords devmap's advice, which is for NVIDIA's GPUs.
-var adviceForAMD = strings.NewReplacer("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", ", or run MPS (ta-launch --mps) so that their kernels overlap", "")
+// reword adapts devmap's advice, which names CUDA's variable and suggests MPS, to the GPUs of the view.
+func (v *View) reword(advice string) string {
+	vendor := vendors.All.Named(v.Vendor)
+	if vendor.Name != "" && !vendor.MPS {
+		advice = strings.ReplaceAll(advice, ", or run MPS (ta-launch --mps) so that their kernels overlap", "")
+	}
+	const inDevmap = "CUDA_VISIBLE_DEVICES"
+	return strings.ReplaceAll(advice, inDevmap, cmp.Or(vendor.Variable, inDevmap))
+}
 
 // chooseGPUs applies the policy.
 func (n *node) chooseGPUs() error {
@@ -59,16 +68,18 @@ func (n *node) chooseGPUs() error {
 	}
 	plan, err := devmap.Assign(input, policy)
 	if err != nil {
-		if slices.ContainsFunc(n.views, func(v View) bool { return v.Vendor == discover.AMD }) {
-			err = exitstatus.WithStatus(exitstatus.Status(err), errors.New(adviceForAMD.Replace(err.Error())))
+		for _, v := range n.views {
+			if reworded := v.reword(err.Error()); reworded != err.Error() {
+				err = exitstatus.WithStatus(exitstatus.Status(err), errors.New(reworded))
+			}
 		}
 		return n.blameLostGPU(err)
 	}
 	for i, v := range n.views {
 		d := &n.decisions[i]
 		d.Assignment = plan[i]
-		for k := 0; v.Vendor == discover.AMD && k < len(d.Warnings); k++ {
-			d.Warnings[k].Message = adviceForAMD.Replace(d.Warnings[k].Message)
+		for k, w := range d.Warnings {
+			d.Warnings[k].Message = v.reword(w.Message)
 		}
 		d.Warnings = slices.Concat(v.Warnings, d.Warnings)
 		if slices.ContainsFunc(v.Warnings, func(w devmap.Warning) bool { return w.Code == warning.LostDevice.Code }) {
@@ -130,8 +141,7 @@ func (n *node) compareGPUs() map[string]*gpu {
 	}
 	anyWeak := false
 	for _, g := range gpus {
-		isSlice := strings.HasPrefix(g.UUID, "MIG-") || strings.Contains(g.Name, " MIG ") // which somebody sized on purpose
-		g.smaller = g.Bytes > 0 && float64(g.Bytes) < smallerShare*float64(largest) && !isSlice
+		g.smaller = g.Bytes > 0 && float64(g.Bytes) < smallerShare*float64(largest) && !g.Slice // which has its size on purpose
 		g.weak = g.smaller && float64(g.Bytes) < weakShare*float64(largest)
 		anyWeak = anyWeak || g.weak
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/cpuset"
 	"github.com/taenv/taenv/internal/launcher"
-	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/warning"
 )
@@ -63,11 +62,20 @@ func (v *View) WarnOfUnknownLauncher(by launcher.Info, opts Options) error {
 // sees what this one does. But if this one has no choice of GPU on a node that has more, each was probably given its own.
 func (v View) Assume(offset int, opts Options) View {
 	v.WorldRank, v.Assumed, v.Fixed, v.Warnings = v.WorldRank+offset, true, nil, nil
-	if len(v.Visible) <= max(opts.GPUsPerRank, 1) && (v.Narrowed || v.Vendor == discover.AMD || topology.Local().CountNVIDIA() > len(v.Visible)) {
+	if len(v.Visible) <= max(opts.GPUsPerRank, 1) && (v.Narrowed || v.Partial) {
 		v.Visible = slices.Clone(v.Visible)
 		for i := range v.Visible {
 			v.Visible[i].UUID += "/" + strconv.Itoa(v.WorldRank)
 		}
 	}
 	return v
+}
+
+// SplitWarnings warns that the launcher takes this node for several. Only the first rank of each part gets the warning.
+func SplitWarnings(by launcher.Info) []devmap.Warning {
+	if by.LocalRank != 0 || !by.SplitsNode() {
+		return nil
+	}
+	return []devmap.Warning{warning.SplitNode.New("the host list names this host more than once and mpirun takes each " +
+		"mention for another node, so ranks may share a GPU while others are idle: list each host once, as in -hosts a:2,b:1")}
 }

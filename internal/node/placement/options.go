@@ -88,18 +88,6 @@ func (c Cores) lists() ([]cpuset.Set, error) {
 	return lists, nil
 }
 
-// ParseThreadsPerCore reads the number of hardware threads to use in each core. It returns 0 for "all".
-func ParseThreadsPerCore(text string) (int, error) {
-	if text = strings.TrimSpace(text); strings.EqualFold(text, "all") {
-		return 0, nil
-	}
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 1 {
-		return 0, errors.New("want a number of hardware threads from 1 up, or all")
-	}
-	return n, nil
-}
-
 // MemoryBinding says where a bound rank takes its host memory from. The zero MemoryBinding is PreferredMemory.
 type MemoryBinding string
 

@@ -27,7 +27,6 @@ func TestOptionsForgiveSpacesAndSayWhatToWrite(t *testing.T) {
 		"0": "!from 1 up", "-1": "!from 1 up", "99999999999999999999": "!from 1 up", "0-7": "!as in map:0-7:8-15",
 		"map": "!local rank 0 is empty", "map:0-7::8": "!local rank 1 is empty", "map:7-0": "!with colons", "map:0;1": "!with colons",
 	})
-	checkParser(t, ParseThreadsPerCore, map[string]string{"\t2\r": "2", "All": "0", "0": "!from 1 up", "one": "!from 1 up"})
 	checkParser(t, ParseMemoryBinding, map[string]string{"Strict\r": "strict", "none": "none", "bind": "!want preferred, strict or none"})
 	checkParser(t, ParseNICRule, map[string]string{
 		"Closest": "closest", "none": "", "closest: mlx5_0 ,mlx5_1:1": "closest:mlx5_0,mlx5_1:1", "MAP:mlx5_0": "map:mlx5_0",

@@ -58,9 +58,9 @@ func viewsOn(n int, cpus cpuset.Set) []View {
 
 func decide(t *testing.T, views []View, rank int, opts Options) Decision {
 	t.Helper()
-	d, err := Decide(views, rank, opts)
+	all, err := DecideHere(views, opts)
 	require.NoError(t, err)
-	return d
+	return all[rank]
 }
 
 func codes(warnings []devmap.Warning) []string {
@@ -110,7 +110,7 @@ func TestAWrappersAssignmentIsKept(t *testing.T) {
 	onNode(t, UUIDVariable, "GPU-a2,GPU-a1", OwnerVariable, ":0/1")
 	views := []View{observe(0, devices)}
 	assert.Equal(t, []int{2, 1}, decide(t, views, 0, Options{Policy: "map:9"}).Ordinals)
-	_, err := Decide(views, 0, Options{GPUsPerRank: 3})
+	_, err := DecideHere(views, Options{GPUsPerRank: 3})
 	require.ErrorContains(t, err, "pass --gpus-per-rank 3 to ta-launch")
 
 	t.Setenv(OwnerVariable, "hydra:1/2")
@@ -120,7 +120,7 @@ func TestAWrappersAssignmentIsKept(t *testing.T) {
 func TestViewsSurviveTheWire(t *testing.T) {
 	onNode(t, "CUDA_VISIBLE_DEVICES", "0-3", UUIDVariable, "GPU-a1")
 	for _, view := range []View{observe(7, devices[:2]), {MPS: true, Warnings: []devmap.Warning{{Code: "a", Message: "b"}}}} {
-		got, err := Unmarshal(append(view.Marshal(), 0, 0))
+		got, err := Unmarshal(view.Marshal())
 		require.NoError(t, err)
 		assert.Equal(t, view, got)
 	}
@@ -132,8 +132,8 @@ func FuzzUnmarshal(f *testing.F) {
 	f.Add(View{Rank: devmap.Rank{Visible: devices, CPUs: []int{1, 2}, Fixed: []int{1}}}.Marshal())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if view, err := Unmarshal(data); err == nil {
-			if d, err := Decide([]View{view, view}, 1, Options{Policy: devmap.Closest}); err == nil {
-				require.NotEmpty(t, d.Devices)
+			if all, err := DecideHere([]View{view, view}, Options{Policy: devmap.Closest}); err == nil {
+				require.NotEmpty(t, all[1].Devices)
 			}
 		}
 	})

@@ -1,11 +1,10 @@
 // Package placement is how a rank comes by its GPUs and CPUs, in the library, the wrapper and the dry run alike.
 //
-// Each rank calls Observe, the ranks of a node exchange their views, and each calls Decide on all of them. The choice
+// Each rank calls Observe, the ranks of a node exchange their views, and each calls DecideHere on all of them. The choice
 // itself is made by DecideOn, which is a pure function of the views, the options and the model of the node.
 package placement
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -17,7 +16,7 @@ import (
 	"github.com/taenv/taenv/internal/launcher"
 	"github.com/taenv/taenv/internal/node/affinity"
 	"github.com/taenv/taenv/internal/node/discover"
-	"github.com/taenv/taenv/internal/node/discover/nvidia/visible"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/node/mps"
 	"github.com/taenv/taenv/internal/node/topology"
 )
@@ -39,6 +38,7 @@ type View struct {
 	devmap.Rank
 	Vendor   string
 	Traits   map[string]discover.Traits `json:",omitempty"` // by UUID
+	Partial  bool                       `json:",omitempty"` // the node may have more GPUs than the rank sees
 	MPS      bool
 	Quotas   []topology.Quota `json:",omitempty"`
 	Unbind   string           // how to tell the rank's launcher not to bind it, if that is known
@@ -51,9 +51,10 @@ func Observe(worldRank int, gpus discover.Inventory, by launcher.Info) View {
 	return View{
 		Rank: devmap.Rank{
 			WorldRank: worldRank, CPUs: affinity.Current().List(), Visible: gpus.Visible, Narrowed: gpus.Narrowed,
-			Hidden: identities(gpus.Hidden), Fixed: inherited(gpus.Visible, by),
+			Hidden: identities(gpus.Hidden), Fixed: inherited(gpus, by),
 		},
-		Vendor: gpus.Vendor, Traits: gpus.Traits, MPS: mps.Running(), Quotas: topology.Local().Quotas(), Unbind: by.HowToUnbind(),
+		Vendor: gpus.Vendor, Traits: gpus.Traits, Partial: gpus.Partial,
+		MPS: mps.Running(), Quotas: topology.Local().Quotas(), Unbind: by.HowToUnbind(),
 		Warnings: slices.Clone(gpus.Warnings),
 	}
 }
@@ -70,8 +71,8 @@ func identities(devices []devmap.Device) (bare []devmap.Device) {
 // at their local ranks where they can be. It reports false if the rank sees too few GPUs, since no list may repeat one.
 func (v View) WithOwnGPUAt(position int, decisions []Decision, localRank int) ([]int, bool) {
 	own := decisions[localRank].Ordinals
-	hasSlices := slices.ContainsFunc(v.Visible, func(d devmap.Device) bool { return strings.HasPrefix(d.UUID, "MIG-") })
-	if len(own) == 0 || position < 0 || position >= len(v.Visible) || position > 0 && hasSlices { // CUDA shows only the first slice
+	hasSlices := slices.ContainsFunc(v.Visible, func(d devmap.Device) bool { return v.Traits[d.UUID].Slice })
+	if len(own) == 0 || position < 0 || position >= len(v.Visible) || position > 0 && hasSlices {
 		return nil, false
 	}
 	order := slices.Repeat([]int{-1}, len(v.Visible))
@@ -93,10 +94,10 @@ func (v View) WithOwnGPUAt(position int, decisions []Decision, localRank int) ([
 }
 
 // inherited returns the ordinals that a wrapper chose for this rank, or nil.
-func inherited(devices []devmap.Device, by launcher.Info) []int {
-	var ordinals []int
+func inherited(gpus discover.Inventory, by launcher.Info) (ordinals []int) {
+	same := vendors.All.Named(gpus.Vendor).SameUUID
 	for uuid := range strings.SplitSeq(strings.TrimSpace(os.Getenv(UUIDVariable)), ",") {
-		ordinal := slices.IndexFunc(devices, func(d devmap.Device) bool { return visible.SameUUID(d.UUID, uuid) })
+		ordinal := slices.IndexFunc(gpus.Visible, func(d devmap.Device) bool { return d.UUID == uuid || same != nil && same(d.UUID, uuid) })
 		if ordinal >= 0 && !slices.Contains(ordinals, ordinal) {
 			ordinals = append(ordinals, ordinal)
 		}
@@ -135,13 +136,13 @@ func (v View) Marshal() []byte {
 	return data
 }
 
-// Unmarshal reads what Marshal wrote. Zero bytes after it, as left by padding to a common length, are ignored.
+// Unmarshal reads what Marshal wrote.
 func Unmarshal(data []byte) (View, error) {
 	if len(data) > MaxViewBytes {
 		return View{}, fmt.Errorf("a rank's view of its GPUs takes %d bytes, over the limit of %d", len(data), MaxViewBytes)
 	}
 	var w wireView
-	if err := json.Unmarshal(bytes.TrimRight(data, "\x00"), &w); err != nil {
+	if err := json.Unmarshal(data, &w); err != nil {
 		return View{}, fmt.Errorf("read a rank's view of its GPUs (do all ranks run the same version?): %w", err)
 	}
 	v := w.View

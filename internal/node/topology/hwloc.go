@@ -26,7 +26,7 @@ const Unnamed = "GPU "
 const makeOne = "make one on a GPU node with lstopo node.xml"
 
 // ReadFile reads a machine from an XML file of hwloc 1.x, 2.x or 3.x, or from standard input if path is "-".
-func ReadFile(path string) (*Machine, error) {
+func ReadFile(path string, makers []Maker) (*Machine, error) {
 	f := os.Stdin
 	if path != "-" {
 		var err error
@@ -35,15 +35,16 @@ func ReadFile(path string) (*Machine, error) {
 		}
 		defer func() { _ = f.Close() }()
 	}
-	m, err := Parse(f)
+	m, err := Parse(f, makers)
 	if err != nil {
 		return nil, fmt.Errorf("topology file %q: %w", path, err)
 	}
 	return m, nil
 }
 
-// Parse reads a machine from hwloc's XML. A GPU whose file has no UUID for it gets one that starts with Unnamed.
-func Parse(r io.Reader) (*Machine, error) {
+// Parse reads a machine from hwloc's XML, with the GPUs of some makers. A GPU whose file has no UUID for it gets one that
+// starts with Unnamed.
+func Parse(r io.Reader, makers []Maker) (*Machine, error) {
 	raw, err := io.ReadAll(io.LimitReader(r, MaxFileBytes+1))
 	if err != nil {
 		return nil, err
@@ -66,7 +67,7 @@ func Parse(r io.Reader) (*Machine, error) {
 	decoder := xml.NewDecoder(bytes.NewReader(text))
 	// The text is UTF-8 by now, whatever it says of itself.
 	decoder.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
-	p := parser{Machine: Machine{Latency: map[[2]int]int{}, Bridges: map[string][]string{}}, byIndex: map[string]*pciDevice{}}
+	p := parser{Machine: Machine{Latency: map[[2]int]int{}, Bridges: map[string][]string{}}, makers: makers, byIndex: map[string]*pciDevice{}}
 	if err := p.read(decoder); err != nil {
 		var syntax *xml.SyntaxError
 		line, _ := decoder.InputPos()

@@ -3,7 +3,6 @@ package topology
 import (
 	"cmp"
 	"encoding/xml"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,27 +11,53 @@ import (
 	"github.com/taenv/taenv/internal/cpuset"
 )
 
+// Maker says how hwloc files show one vendor's GPUs.
+type Maker struct {
+	Name, Title string // as reports spell it, and as sentences do
+	PCIVendor   string // its id, in hexadecimal
+
+	UUIDInfo, MemoryInfo string // the info elements that hold a GPU's UUID, and its size in KiB
+	LinkMatrix           string // the distances that hold the bandwidth of the links between GPUs
+	// IndexedBy, unless empty, starts the name of an OS device for each GPU or partition. Its index ends that name.
+	IndexedBy string
+
+	// Recognise returns one of the vendor's devices as a GPU, and whether it is one.
+	Recognise func(Candidate) (GPU, bool)
+}
+
+// Candidate is a PCI device that may be a GPU.
+type Candidate struct {
+	GPU              // with its UUID as the file has it
+	Class     string // its PCI class, in hexadecimal
+	Computes  bool   // an OS device shows that it is more than a display controller
+	Partition int    // its number within its card
+	Board     string // the name of the machine's main board
+}
+
 // pciDevice is a PCI device of an hwloc file, with what its OS devices say about it. Each partition of a GPU has its own.
 type pciDevice struct {
-	GPU                          // Vendor is set once it is known to be one
-	bus                   string // as written
-	class, vendor, model  string // PCI ids, in hexadecimal
-	cpus                  cpuset.Set
-	bridges               []string
-	speed                 float64 // of its slot, in Gb/s
-	pciName               string
-	computes              bool // an OS device shows that it is more than a display controller
-	smiIndex              int  // rocm-smi's number for it, or -1
-	partition, partitions int  // its number, and how many the card has shown so far
+	Candidate            // Vendor is set once it is known to be a GPU
+	maker         Maker  // zero unless its vendor makes GPUs
+	bus           string // as written
+	vendor, model string // PCI ids, in hexadecimal
+	cpus          cpuset.Set
+	bridges       []string
+	speed         float64 // of its slot, in Gb/s
+	pciName       string
+	index         int // the one that Maker.IndexedBy gives, or -1
+	partitions    int // how many the card has shown so far
 
 	verbs, netInterface string // the names of those OS devices
 	portsUp             []int
 	portsKnown          bool
 }
 
-func newPCIDevice(element xml.StartElement, here *scope) *pciDevice {
-	d := &pciDevice{bus: attribute(element, "pci_busid"), cpus: here.cpus, bridges: here.bridges, smiIndex: -1}
-	_, _ = fmt.Sscanf(strings.ToLower(attribute(element, "pci_type")), "%4s [%4s:%4s", &d.class, &d.vendor, &d.model)
+func (p *parser) newPCIDevice(element xml.StartElement, here *scope) *pciDevice {
+	d := &pciDevice{bus: attribute(element, "pci_busid"), cpus: here.cpus, bridges: here.bridges, index: -1}
+	_, _ = fmt.Sscanf(strings.ToLower(attribute(element, "pci_type")), "%4s [%4s:%4s", &d.Class, &d.vendor, &d.model)
+	if at := slices.IndexFunc(p.makers, func(m Maker) bool { return m.PCIVendor == d.vendor }); at >= 0 {
+		d.maker = p.makers[at]
+	}
 	if gigabytes, err := strconv.ParseFloat(attribute(element, "pci_link_speed"), 64); err == nil && gigabytes > 0 {
 		d.speed = 8 * gigabytes
 	}
@@ -47,16 +72,17 @@ func (d *pciDevice) addOSDevice(element xml.StartElement, version string) (parti
 	if version == "3" { // which has a bit for each kind
 		isVerbs, isNetwork = kind&32 != 0, kind&16 != 0
 	}
-	switch index, err := strconv.Atoi(strings.TrimPrefix(name, "rsmi")); {
-	case strings.HasPrefix(name, "rsmi") && err == nil && index >= 0:
-		if d.computes, d.partitions = true, d.partitions+1; d.partitions == 1 {
-			d.smiIndex = index
+	digits, isIndexed := strings.CutPrefix(name, d.maker.IndexedBy)
+	switch index, err := strconv.Atoi(digits); {
+	case isIndexed && d.maker.IndexedBy != "" && err == nil && index >= 0:
+		if d.Computes, d.partitions = true, d.partitions+1; d.partitions == 1 {
+			d.index = index
 			break
 		}
 		partition = new(*d)
-		partition.smiIndex, partition.partition, partition.Bytes = index, d.partitions-1, 0
+		partition.index, partition.Partition, partition.UUID, partition.Bytes = index, d.partitions-1, "", 0
 	case strings.HasPrefix(name, "opencl"), strings.HasPrefix(name, "renderD"):
-		d.computes = true
+		d.Computes = true
 	case isVerbs:
 		d.verbs = name
 	case isNetwork && (d.netInterface == "" || strings.HasPrefix(d.netInterface, "cxi")):
@@ -69,18 +95,14 @@ func (d *pciDevice) addOSDevice(element xml.StartElement, version string) (parti
 func (d *pciDevice) note(name, value string) {
 	var port int
 	switch name {
-	case "NVIDIAUUID":
+	case d.maker.UUIDInfo:
 		d.UUID = value
-	case "AMDUUID":
-		if id, err := strconv.ParseUint(value, 16, 64); err == nil && id != 0 {
-			d.UUID = AMDUUID(id, d.partition)
-		}
 	case "GPUModel":
 		d.Name = cmp.Or(d.Name, value)
 	case "PCIDevice":
 		d.pciName = value
-	case "CUDAGlobalMemorySize", "RSMIVRAMSize", "OpenCLGlobalMemorySize":
-		if kib, err := strconv.ParseUint(strings.TrimSuffix(value, "KiB"), 10, 36); err == nil && (d.Bytes == 0 || name[0] != 'O') {
+	case d.maker.MemoryInfo, "OpenCLGlobalMemorySize":
+		if kib, err := strconv.ParseUint(strings.TrimSuffix(value, "KiB"), 10, 36); err == nil && (d.Bytes == 0 || name == d.maker.MemoryInfo) {
 			d.Bytes = int64(kib) << 10
 		}
 	default:
@@ -92,28 +114,6 @@ func (d *pciDevice) note(name, value string) {
 	}
 }
 
-// AMDUUID returns the UUID of an AMD GPU as ROCr writes it. The partitions of a card may all have the card's id, so
-// those after the first get their number added.
-func AMDUUID(id uint64, partition int) string {
-	if partition == 0 {
-		return fmt.Sprintf("GPU-%016x", id)
-	}
-	return fmt.Sprintf("GPU-%016x/%d", id, partition)
-}
-
-// gpuVendor returns the vendor of a device that is a GPU, and otherwise "".
-func (d *pciDevice) gpuVendor() string {
-	const display, plainVGA, accelerator = "03", "0300", "1200"
-	switch {
-	case d.vendor == "10de" && strings.HasPrefix(d.class, display):
-		return NVIDIA
-	case d.vendor != "1002", d.class == plainVGA && !d.computes: // servers have old ATI chips for their console
-	case strings.HasPrefix(d.class, display), d.class == accelerator:
-		return AMD
-	}
-	return ""
-}
-
 // asNIC returns the device as a network card, and whether it is one of a fabric.
 func (d *pciDevice) asNIC() (NIC, bool) {
 	n := NIC{Device: d.Device, Ports: d.portsUp, Speed: d.speed}
@@ -123,40 +123,53 @@ func (d *pciDevice) asNIC() (NIC, bool) {
 	if id := d.vendor + ":" + d.model; id == "17db:0501" || id == "1590:0371" {
 		n.Name, n.Fabric = d.netInterface, Slingshot
 	} else {
-		n.Name, n.Fabric = d.verbs, verbsFabric(d.verbs, d.vendor, d.class == "0200")
+		n.Name, n.Fabric = d.verbs, verbsFabric(d.verbs, d.vendor, d.Class == "0200")
 	}
 	return n, n.Name != "" && n.PCIBusID != ""
+}
+
+// becomeGPU reports whether the device's maker takes it for a GPU, and then completes it as one.
+func (d *pciDevice) becomeGPU() (isGPU bool) {
+	if d.Name = cmp.Or(d.Name, d.pciName); d.maker.Recognise != nil {
+		d.GPU, isGPU = d.maker.Recognise(d.Candidate)
+	}
+	if isGPU {
+		d.Vendor = d.maker.Name
+	}
+	return isGPU
 }
 
 // addDevices gives the machine its GPUs, their links, and its network cards.
 func (p *parser) addDevices() error {
 	var gpus []*pciDevice
 	for _, d := range p.devices {
-		d.PCIBusID, d.Vendor = BusID(d.bus), d.gpuVendor()
-		nic, isNIC := d.asNIC()
-		if d.Vendor == "" && !isNIC {
+		if d.maker.Recognise == nil && d.verbs+d.netInterface == "" {
 			continue
 		}
-		if _, taken := p.Bridges[d.PCIBusID]; d.Vendor != "" && (d.PCIBusID == "" || taken && d.partition == 0) {
+		d.PCIBusID, d.NUMANode, d.CPUs, d.Board = BusID(d.bus), p.domainOf(d.cpus), d.cpus.List(), p.board
+		if nic, isNIC := d.asNIC(); isNIC {
+			p.NICs, p.Bridges[d.PCIBusID] = append(p.NICs, nic), d.bridges
+			continue
+		}
+		if !d.becomeGPU() {
+			continue
+		}
+		if _, taken := p.Bridges[d.PCIBusID]; d.PCIBusID == "" || taken && d.Partition == 0 {
 			return fmt.Errorf("a GPU has the pci_busid %.20q, which is not an address of its own", d.bus)
 		}
-		p.Bridges[d.PCIBusID] = d.bridges
-		if isNIC {
-			nic.NUMANode, nic.CPUs = p.domainOf(d.cpus), d.cpus.List()
-			p.NICs = append(p.NICs, nic)
-			continue
-		}
-		if gpus = append(gpus, d); len(gpus) > MaxGPUs {
+		if gpus, p.Bridges[d.PCIBusID] = append(gpus, d), d.bridges; len(gpus) > MaxGPUs {
 			return errTooLarge
 		}
-		d.NUMANode, d.CPUs, d.Name = p.domainOf(d.cpus), d.cpus.List(), cmp.Or(d.Name, d.pciName)
-		d.Device = NarrowToCache(p.board, d.Device)
+	}
+	var none []string
+	for _, maker := range p.makers {
+		none = append(none, "no "+maker.Title+" GPU")
 	}
 	if gpus == nil {
-		return errors.New("it lists no NVIDIA GPU and no AMD GPU: " + makeOne + ", without --no-io; or give --gpus N")
+		return fmt.Errorf("it lists %s: %s, without --no-io; or give --gpus N", strings.Join(none, " and "), makeOne)
 	}
 	sortNICs(p.NICs)
-	number(gpus)
+	gpus = p.number(gpus)
 	if err := p.readMatrices(); err != nil {
 		return err
 	}
@@ -166,22 +179,23 @@ func (p *parser) addDevices() error {
 	return nil
 }
 
-// number sorts GPUs and gives each a UUID of its own. NVIDIA's come first, in bus order. AMD's follow in rocm-smi's order,
-// which is the only one that a file records.
-func number(gpus []*pciDevice) {
-	bySMI := !slices.ContainsFunc(gpus, func(d *pciDevice) bool { return d.Vendor == AMD && d.smiIndex < 0 })
-	slices.SortStableFunc(gpus, func(a, b *pciDevice) int {
-		if a.Vendor == AMD && b.Vendor == AMD && bySMI {
-			return cmp.Compare(a.smiIndex, b.smiIndex)
+// number sorts GPUs and gives each a UUID of its own. The vendors come in the order of the makers. Their GPUs are in the
+// order of the file's indices if all have one, and else in bus order.
+func (p *parser) number(gpus []*pciDevice) (sorted []*pciDevice) {
+	taken := map[string]bool{"": true}
+	for _, maker := range p.makers {
+		its := slices.DeleteFunc(slices.Clone(gpus), func(d *pciDevice) bool { return d.Vendor != maker.Name })
+		order := func(a, b *pciDevice) int { return cmp.Compare(a.index, b.index) }
+		if slices.ContainsFunc(its, func(d *pciDevice) bool { return d.index < 0 }) {
+			order = func(a, b *pciDevice) int { return strings.Compare(a.PCIBusID, b.PCIBusID) }
 		}
-		return cmp.Or(strings.Compare(b.Vendor, a.Vendor), strings.Compare(a.PCIBusID, b.PCIBusID))
-	})
-	counts, taken := map[string]int{}, map[string]bool{"": true}
-	for _, d := range gpus {
-		if taken[d.UUID] || strings.HasPrefix(d.UUID, Unnamed) {
-			d.UUID = fmt.Sprint(Unnamed, counts[d.Vendor])
+		slices.SortStableFunc(its, order)
+		for i, d := range its {
+			if taken[d.UUID] || strings.HasPrefix(d.UUID, Unnamed) {
+				d.UUID = fmt.Sprint(Unnamed, i)
+			}
+			taken[d.UUID], sorted = true, append(sorted, d)
 		}
-		taken[d.UUID] = true
-		counts[d.Vendor]++
 	}
+	return sorted
 }

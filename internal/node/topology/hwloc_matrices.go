@@ -3,6 +3,7 @@ package topology
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -30,7 +31,7 @@ func (p *parser) readMatrices() error {
 			}
 		}
 		isLatency := m.Type == "NUMANode" && (m.Name == "" || m.Name == "NUMALatency")
-		if !isLatency && m.Name != "NVLinkBandwidth" && m.Name != "XGMIBandwidth" {
+		if !isLatency && !slices.ContainsFunc(p.makers, func(maker Maker) bool { return m.Name != "" && m.Name == maker.LinkMatrix }) {
 			continue
 		}
 		objects, values, err := m.table()

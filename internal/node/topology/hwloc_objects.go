@@ -21,6 +21,7 @@ type scope struct {
 // parser turns the elements of an hwloc file into a Machine.
 type parser struct {
 	Machine
+	makers   []Maker
 	version  string // the major one; "" for 1
 	board    string
 	open     []scope
@@ -119,7 +120,7 @@ func (p *parser) object(element xml.StartElement, here *scope) error {
 		p.bridges++
 		here.bridges = append(slices.Clip(here.bridges), "bridge "+strconv.Itoa(p.bridges))
 	case kind == "PCIDev":
-		here.device = newPCIDevice(element, here)
+		here.device = p.newPCIDevice(element, here)
 		p.devices, p.byIndex[attribute(element, "gp_index")] = append(p.devices, here.device), here.device
 	case kind == "OSDev" && here.device != nil:
 		if partition := here.device.addOSDevice(element, p.version); partition != nil {

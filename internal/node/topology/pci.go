@@ -2,12 +2,10 @@ package topology
 
 import (
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/taenv/taenv/devmap"
-	"github.com/taenv/taenv/internal/cpuset"
 )
 
 const pciDevices = "/sys/bus/pci/devices/"
@@ -48,23 +46,4 @@ func (s System) Board() string {
 		return name
 	}
 	return s.Read("/sys/devices/virtual/dmi/id/board_name")
-}
-
-// On the board of Frontier and LUMI, each MI250X die is wired to one L3 cache of 8 cores, though the firmware names only
-// the NUMA node. The list has the die's bus for each cache in turn. CPU n+64 is the second thread of core n.
-const ex235a = "HPE CRAY EX235A"
-
-var ex235aBuses = []string{"d1", "d6", "c9", "ce", "d9", "de", "c1", "c6"}
-
-// NarrowToCache returns a GPU with only the CPUs of its L3 cache as local ones, on a board whose wiring is known.
-func NarrowToCache(board string, d devmap.Device) devmap.Device {
-	cache := slices.IndexFunc(ex235aBuses, func(bus string) bool { return d.PCIBusID == "0000:"+bus+":00.0" })
-	if board != ex235a || cache < 0 {
-		return d
-	}
-	wired := cpuset.Range(8*cache, 8*cache+7).Union(cpuset.Range(64+8*cache, 64+8*cache+7))
-	if local := wired.Intersect(cpuset.Of(d.CPUs...)); !local.Empty() {
-		d.CPUs = local.List()
-	}
-	return d
 }

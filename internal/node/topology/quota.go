@@ -15,21 +15,26 @@ type Quota struct {
 	Cores float64 // how many cores' worth of time
 }
 
-// Quotas returns the limits of this process's cgroup and of those above it.
-func (s System) Quotas() (quotas []Quota) {
-	// In a container the process's own cgroup is often mounted as the root, so the roots are always read.
-	version2, version1 := "/", "/"
+// Cgroups returns the paths of this process's cgroup and of those above it, and whether it has one for this controller. The
+// controller is "" for version 2. The root is always among them, since a container often has its own cgroup mounted there.
+func (s System) Cgroups(controller string) (groups []string, found bool) {
+	group := "/"
 	for line := range strings.Lines(s.Read("/proc/self/cgroup")) {
-		switch fields := strings.SplitN(strings.TrimSpace(line), ":", 3); {
-		case len(fields) < 3:
-		case fields[1] == "":
-			version2 = fields[2]
-		case slices.Contains(strings.Split(fields[1], ","), "cpu"):
-			version1 = fields[2]
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), controller) {
+			group, found = path.Clean("/"+fields[2]), true
 		}
 	}
-	climb := func(mount, group string, read func(folder string) (quota, period string)) {
-		for group = path.Clean("/" + group); ; group = path.Dir(group) {
+	for ; group != "/"; group = path.Dir(group) {
+		groups = append(groups, group)
+	}
+	return append(groups, "/"), found
+}
+
+// Quotas returns the limits of this process's cgroup and of those above it.
+func (s System) Quotas() (quotas []Quota) {
+	climb := func(mount, controller string, read func(folder string) (quota, period string)) {
+		groups, _ := s.Cgroups(controller)
+		for _, group := range groups {
 			quotaText, periodText := read(mount + group)
 			quota, _ := strconv.ParseInt(quotaText, 10, 64) // "max" and -1 mean no limit
 			period, _ := strconv.ParseInt(periodText, 10, 64)
@@ -37,18 +42,15 @@ func (s System) Quotas() (quotas []Quota) {
 			if quota > 0 && period > 0 && unix.Stat(string(s)+mount+group, &folder) == nil {
 				quotas = append(quotas, Quota{folder.Ino, float64(quota) / float64(period)})
 			}
-			if group == "/" {
-				return
-			}
 		}
 	}
-	climb("/sys/fs/cgroup", version2, func(folder string) (quota, period string) {
+	climb("/sys/fs/cgroup", "", func(folder string) (quota, period string) {
 		quota, period, _ = strings.Cut(s.Read(folder+"/cpu.max"), " ")
 		return quota, period
 	})
 	for _, mount := range []string{"/sys/fs/cgroup/cpu", "/sys/fs/cgroup/cpu,cpuacct"} {
 		if quotas == nil {
-			climb(mount, version1, func(folder string) (quota, period string) {
+			climb(mount, "cpu", func(folder string) (quota, period string) {
 				return s.Read(folder + "/cpu.cfs_quota_us"), s.Read(folder + "/cpu.cfs_period_us")
 			})
 		}

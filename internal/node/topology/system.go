@@ -3,11 +3,8 @@ package topology
 import (
 	"cmp"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/cpuset"
@@ -127,47 +124,4 @@ func (s System) readDomains(m *Machine) {
 
 func (s System) domainCPUs(id int) cpuset.Set {
 	return s.cpus("/sys/devices/system/node/node" + strconv.Itoa(id) + "/cpulist")
-}
-
-const nvidiaGPUs = "/proc/driver/nvidia/gpus/"
-
-// CountNVIDIA returns how many GPUs NVIDIA's kernel driver has, whether or not this process may use them.
-func (s System) CountNVIDIA() int { return len(s.Names(nvidiaGPUs)) }
-
-// MayOpenMoreGPUs reports whether this process may open the device files of more than n NVIDIA GPUs. It is much quicker
-// than OtherGPUs, which asks the kernel driver about each.
-func (s System) MayOpenMoreGPUs(n int) bool {
-	listed := s.CountNVIDIA()
-	for minor := 0; listed > n && minor < listed; minor++ {
-		if s.mayOpenGPU(strconv.Itoa(minor)) {
-			n--
-		}
-	}
-	return n < 0
-}
-
-// mayOpenGPU uses access(2), which applies device cgroups as well as file modes.
-func (s System) mayOpenGPU(minor string) bool {
-	return unix.Access(string(s)+"/dev/nvidia"+minor, unix.R_OK|unix.W_OK) == nil
-}
-
-// OtherGPUs returns NVIDIA's GPUs, besides those given, whose device files this process may open. It knows them by bus id
-// alone, and wakes none of them.
-func (s System) OtherGPUs(known []devmap.Device) []devmap.Device {
-	var others []devmap.Device
-	for _, name := range s.Names(nvidiaGPUs) { // every GPU of the machine
-		bus := BusID(name)
-		if slices.ContainsFunc(known, func(d devmap.Device) bool { return d.PCIBusID == bus }) {
-			continue
-		}
-		information := strings.Join(strings.Fields(s.Read(nvidiaGPUs+name+"/information")), " ")
-		if strings.Contains(information, "GPU Excluded: Yes") {
-			continue
-		}
-		_, rest, _ := strings.Cut(information, "Device Minor:")
-		if minor := strings.Fields(rest); len(minor) > 0 && s.mayOpenGPU(minor[0]) {
-			others = append(others, devmap.Device{PCIBusID: bus, NUMANode: -1})
-		}
-	}
-	return others
 }

@@ -34,17 +34,12 @@ type Domain struct {
 	CPUs cpuset.Set
 }
 
-// The vendors of GPUs, as reports name them.
-const (
-	NVIDIA = "nvidia"
-	AMD    = "amd"
-)
-
 // GPU is a device, or a partition of one.
 type GPU struct {
 	devmap.Device
-	Vendor string
-	Bytes  int64 // of memory; 0 if unknown
+	Vendor string // its Maker's Name
+	Bytes  int64  // of memory; 0 if unknown
+	Slice  bool   // somebody cut it from a card
 }
 
 // Distances, from a device to CPUs. Those between NUMA nodes follow the firmware's figures.

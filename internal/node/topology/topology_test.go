@@ -1,4 +1,4 @@
-package topology
+package topology_test
 
 import (
 	"cmp"
@@ -15,6 +15,8 @@ import (
 
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/cpuset"
+	"github.com/taenv/taenv/internal/node/discover/vendors"
+	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/testing/fakesys"
 )
 
@@ -25,14 +27,14 @@ var (
 	hwloc1 string
 )
 
-func parse(t *testing.T, text string) *Machine {
+func parse(t *testing.T, text string) *topology.Machine {
 	t.Helper()
-	m, err := Parse(strings.NewReader(text))
+	m, err := topology.Parse(strings.NewReader(text), vendors.Makers)
 	require.NoError(t, err)
 	return m
 }
 
-func rows(m *Machine) []string {
+func rows(m *topology.Machine) []string {
 	var rows []string
 	for _, g := range m.GPUs {
 		rows = append(rows, fmt.Sprintf("%s\t%d\t%s", g.PCIBusID, g.NUMANode, cpuset.Of(g.CPUs...)))
@@ -87,18 +89,18 @@ func TestBadFilesAreExplained(t *testing.T) {
 		`the value "x"`:                withMatrix(twoSockets, `type="NUMANode"`, "0", "x"),
 		`os_index "x"`:                 swap(`os_index="8"`, `os_index="x"`),
 		"deeper than the limit of 64":  "<topology>" + strings.Repeat("<object>", 100000),
-		"larger than the limit of 16 ": twoSockets + strings.Repeat(" ", MaxFileBytes),
+		"larger than the limit of 16 ": twoSockets + strings.Repeat(" ", topology.MaxFileBytes),
 	} {
-		_, err := Parse(strings.NewReader(text))
+		_, err := topology.Parse(strings.NewReader(text), vendors.Makers)
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := ReadFile("/dev/zero")
+	_, err := topology.ReadFile("/dev/zero", vendors.Makers)
 	assert.ErrorContains(t, err, "larger than the limit")
 }
 
 func TestEveryTruncationIsNamed(t *testing.T) {
 	for n := 1; n < len(strings.TrimSpace(hwloc1)); n++ {
-		_, err := Parse(strings.NewReader(hwloc1[:n]))
+		_, err := topology.Parse(strings.NewReader(hwloc1[:n]), vendors.Makers)
 		require.ErrorContains(t, err, "truncated", "after %d bytes", n)
 	}
 }
@@ -110,12 +112,12 @@ func withMatrix(file, attributes, indexes, values string) string {
 
 func TestDistancesFollowTheFile(t *testing.T) {
 	m := parse(t, withMatrix(twoSockets, `type="NUMANode" name="NUMALatency"`, "8 0", "10 40 20 10"))
-	assert.Equal(t, Near, m.Distance(&m.GPUs[0].Device, cpuset.Of(0, 64)))
-	assert.Equal(t, 30*latencyWeight+1, m.Distance(&m.GPUs[0].Device, cpuset.Of(0)))
-	assert.Equal(t, 10*latencyWeight+1, m.Distance(&m.GPUs[1].Device, cpuset.Of(64)))
+	assert.Equal(t, topology.Near, m.Distance(&m.GPUs[0].Device, cpuset.Of(0, 64)))
+	assert.Equal(t, 30*topology.LatencyWeight+1, m.Distance(&m.GPUs[0].Device, cpuset.Of(0)))
+	assert.Equal(t, 10*topology.LatencyWeight+1, m.Distance(&m.GPUs[1].Device, cpuset.Of(64)))
 }
 
-func names(nics []NIC) string { return cmp.Or(strings.Join(NamesOf(nics), ","), "-") }
+func names(nics []topology.NIC) string { return cmp.Or(strings.Join(topology.NamesOf(nics), ","), "-") }
 
 func TestRecordedMachinesGiveTheRecordedAnswers(t *testing.T) {
 	want := map[string][]string{}
@@ -127,7 +129,7 @@ func TestRecordedMachinesGiveTheRecordedAnswers(t *testing.T) {
 	}
 	require.NotEmpty(t, want)
 	for file, rows := range want {
-		m, err := ReadFile(fakesys.Recording(t, file))
+		m, err := topology.ReadFile(fakesys.Recording(t, file), vendors.Makers)
 		require.NoError(t, err)
 		cards := map[string][]string{}
 		for index, g := range m.GPUs {
@@ -149,16 +151,16 @@ func TestEveryRecordedCardIsFoundWithItsState(t *testing.T) {
 	want := map[string][]string{}
 	for _, row := range fakesys.Table(t, fakesys.Recording(t, "nics.tsv")) {
 		if file, states := row["file"], row["port_states"]; strings.HasSuffix(file, ".xml") {
-			live := states == "-" || strings.Contains(states, portActive)
+			live := states == "-" || strings.Contains(states, "4")
 			want[file] = append(want[file], fmt.Sprintln(row["name"], row["pci_bus_id"], row["kind"], row["numa_node"], live))
 		}
 	}
 	for file, cards := range want {
-		m, err := ReadFile(fakesys.Recording(t, file))
+		m, err := topology.ReadFile(fakesys.Recording(t, file), vendors.Makers)
 		require.NoError(t, err)
 		var got []string
 		for _, n := range m.NICs {
-			kind := cmp.Or(map[Fabric]string{Slingshot: "slingshot", EFA: "efa"}[n.Fabric], "verbs")
+			kind := cmp.Or(map[topology.Fabric]string{topology.Slingshot: "slingshot", topology.EFA: "efa"}[n.Fabric], "verbs")
 			got = append(got, fmt.Sprintln(n.Name, n.PCIBusID, kind, n.NUMANode, n.Live()))
 		}
 		assert.ElementsMatch(t, cards, got, file)
@@ -174,7 +176,7 @@ func TestRecordedMachinesHaveTheirCachesLatenciesAndLinks(t *testing.T) {
 		"hwloc-nvidiaDGX2-v3.xml":        "2 sockets, 2 caches, latency 21, 15 links",
 		"flux-tuolumne-TPX.xml":          "4 sockets, 12 caches, latency 32, 11 links",
 	} {
-		m, err := ReadFile(fakesys.Recording(t, file))
+		m, err := topology.ReadFile(fakesys.Recording(t, file), vendors.Makers)
 		require.NoError(t, err)
 		assert.Equal(t, want, fmt.Sprintf("%d sockets, %d caches, latency %d, %d links", len(m.Sockets), len(m.Caches),
 			m.Latency[[2]int{0, m.Domains[1].ID}], len(m.GPUs[0].Links)), file)
@@ -184,7 +186,7 @@ func TestRecordedMachinesHaveTheirCachesLatenciesAndLinks(t *testing.T) {
 func TestRecordedSysfsHasOneCardOnPCI(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, exec.Command("tar", "-xf", fakesys.Recording(t, "hwloc-sysfs-mlx4.tar.bz2"), "-C", dir, "--strip-components=1").Run())
-	m := System(dir).Survey(cpuset.Range(0, 15), nil, true)
+	m := topology.System(dir).Survey(cpuset.Range(0, 15), nil, true)
 	require.Equal(t, "mlx4_0", names(m.NICs))
 	assert.Equal(t, "0000:82:00.0 1 [1] 56 [pci0000:80 0000:80:02.2]",
 		fmt.Sprint(m.NICs[0].PCIBusID, " ", m.NICs[0].NUMANode, m.NICs[0].Ports, m.NICs[0].Speed, m.Bridges["0000:82:00.0"]))
@@ -210,7 +212,7 @@ func TestNearestCardsAreLiveAndOfTheMainFabric(t *testing.T) {
 	} {
 		card := beside
 		c.change(&card)
-		s := System(fakesys.Node{
+		s := topology.System(fakesys.Node{
 			Sockets: []string{"0-1", "2"}, Domains: []string{"0", "1", "2"}, GPUs: []fakesys.GPU{gpu}, NICs: append(others, card),
 		}.Root(t))
 		d := s.Locate(devmap.Device{PCIBusID: gpu.Bus})
@@ -230,7 +232,7 @@ func TestQuotasOfBothCgroupVersions(t *testing.T) {
 		},
 	} {
 		var cores []float64
-		for _, quota := range System(fakesys.Node{Files: files}.Root(t)).Quotas() {
+		for _, quota := range topology.System(fakesys.Node{Files: files}.Root(t)).Quotas() {
 			cores = append(cores, quota.Cores)
 		}
 		assert.Equal(t, want, fmt.Sprint(cores))
@@ -238,7 +240,7 @@ func TestQuotasOfBothCgroupVersions(t *testing.T) {
 }
 
 func TestGPUsAreLocatedThroughSysfs(t *testing.T) {
-	s := System(fakesys.Node{
+	s := topology.System(fakesys.Node{
 		Domains: []string{"0-1,4-5", "2-3,6-7"}, Cores: []string{"0,4", "1,5"},
 		GPUs: []fakesys.GPU{
 			{Bus: "0000:3b:00.0", NUMANode: 1}, {Bus: "0000:3c:00.0", NUMANode: -1}, {Bus: "0000:3d:00.0", Denied: true},
@@ -251,14 +253,13 @@ func TestGPUsAreLocatedThroughSysfs(t *testing.T) {
 	}
 	assert.Equal(t, "[0,4 1,5 2]", fmt.Sprint(s.Cores(cpuset.Of(0, 1, 2, 4))))
 	assert.Equal(t, "[{0 0-1,4-5} {1 2-3,6-7}]", fmt.Sprint(s.Survey(cpuset.Of(0), nil, false).Domains))
-	assert.Equal(t, []devmap.Device{{PCIBusID: "0000:3c:00.0", NUMANode: -1}}, s.OtherGPUs([]devmap.Device{first}))
 }
 
 func FuzzParse(f *testing.F) {
 	f.Add(twoSockets)
 	f.Add(hwloc1)
 	f.Fuzz(func(t *testing.T, text string) {
-		m, err := Parse(strings.NewReader(text))
+		m, err := topology.Parse(strings.NewReader(text), vendors.Makers)
 		if err != nil {
 			return
 		}

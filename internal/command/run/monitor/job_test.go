@@ -9,10 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/taenv/taenv/cudaenv/report"
-	"github.com/taenv/taenv/internal/node/usage"
 	"github.com/taenv/taenv/internal/reporting/diagnosis"
-	"github.com/taenv/taenv/internal/reporting/store"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
 	"github.com/taenv/taenv/internal/testing/fakenvml"
 	"github.com/taenv/taenv/internal/testing/testrig"
@@ -33,18 +30,6 @@ func wrappedJob(t *testing.T, gpus int, script string) (job testrig.Job, dir str
 	return testrig.Job{Argv: wrap(t, dir, awaitPeak+holdOwn+script), Env: env, Ranks: 2}, dir
 }
 
-func TestALargePeakIsWrittenAtOnceAndASmallOneSoon(t *testing.T) {
-	for rise, urgent := range map[int64]bool{gib: true, gib / 16: false} {
-		r, err := newRecord(Job{Dir: t.TempDir(), Part: store.Part{Rank: report.Rank{Devices: make([]report.Device, 1)}}})
-		require.NoError(t, err)
-		own := holder{relative: relative{kinship: usage.Own}}
-		own.Bytes = rise
-		r.addGPUs([]gpuReading{{total: 40 * gib, free: 40*gib - rise, holders: []holder{own}}})
-		assert.Equal(t, urgent, len(r.urgent) == 1)
-		assert.Len(t, r.news, 1)
-	}
-}
-
 // Otherwise a rank that is killed long after it took its memory would seem to have died of it.
 func TestALargePeakIsFollowedByMoreWrites(t *testing.T) {
 	dir := t.TempDir()
@@ -53,7 +38,7 @@ func TestALargePeakIsFollowedByMoreWrites(t *testing.T) {
 		require.NoError(t, err)
 		go r.keepSaving()
 		time.Sleep(2 * time.Minute)
-		notify(r.urgent)
+		r.changed(true)
 		time.Sleep(10 * time.Second)
 		synctest.Wait()
 		assert.Greater(t, load(t, dir).Ranks[0].Program.Seconds, 126.0)

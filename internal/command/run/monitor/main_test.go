@@ -14,6 +14,7 @@ import (
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/launcher"
+	"github.com/taenv/taenv/internal/node/discover/vendors/cli"
 	"github.com/taenv/taenv/internal/reporting/diagnosis"
 	"github.com/taenv/taenv/internal/reporting/store"
 	"github.com/taenv/taenv/internal/reporting/summary"
@@ -31,10 +32,10 @@ func TestMain(m *testing.M) {
 func watchMain() {
 	info, err := launcher.Detect()
 	if err == nil {
-		rank := report.Rank{Rank: info.Rank, CPUs: "0", Devices: []report.Device{{UUID: gpu.UUID, Name: gpu.Name}}}
+		rank := report.Rank{Rank: info.Rank, Host: "here", CPUs: "0", Devices: []report.Device{{UUID: gpu.UUID, Name: gpu.Name}}}
 		err = Run(Job{
 			Dir: os.Args[1], Header: report.Report{Launcher: info.Name}, Part: store.Part{Rank: rank}, WorldSize: info.Size,
-			RunID: info.Job, Path: os.Args[2], Argv: os.Args[2:], Env: os.Environ(),
+			RunID: info.Job, Path: os.Args[2], Argv: os.Args[2:], Env: os.Environ(), Meters: cli.Vendors[0].Meters,
 			AtEnd: func() { fmt.Print(os.Getenv("PRINT_AT_END")) },
 		})
 	}
@@ -54,11 +55,11 @@ func echoSignalsMain() {
 	}
 }
 
-func watch(dir string, argv ...string) []string {
+func watched(dir string, argv ...string) []string {
 	return testrig.Self("watch", slices.Concat([]string{dir}, argv)...)
 }
 
-func watchShell(dir, script string) []string { return watch(dir, "/bin/sh", "-c", script) }
+func watchShell(dir, script string) []string { return watched(dir, "/bin/sh", "-c", script) }
 
 // wrap runs a script under the real wrapper.
 func wrap(t testing.TB, dir, script string) []string {

@@ -1,5 +1,5 @@
-// Package monitor runs a program as its child and keeps one small file about it: the rank's mapping, what the program
-// and its descendants use of the GPUs and the host, and how it ended.
+// Package monitor runs a program as its child and keeps one small file about it: the rank's mapping, what package
+// watch has seen of the program, and how it ended.
 //
 // To the launcher, the pair must look like the program alone. The child therefore shares our process group and our
 // descriptors, gets each signal once, dies if we are killed, and its end becomes ours. Neither a driver nor a file
@@ -12,51 +12,44 @@ import (
 	"os"
 	"runtime"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/command/run/executable"
+	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/reporting/store"
 )
 
 // Job is a program to run and what is known about its rank.
 type Job struct {
-	Dir       string        // made if need be; if empty, no file is kept
-	Header    report.Report // the job-wide fields
-	Part      store.Part    // this rank; its devices are found by vendor and UUID
-	WorldSize int           // 0 or less if the launcher does not say
-	RunID     string        // equal among the ranks of one launch on one node; may be empty
-	Path      string        // the executable, already looked up
+	Dir       string                 // an existing folder; if empty, no file is kept
+	Header    report.Report          // the job-wide fields
+	Part      store.Part             // this rank; its devices are found by UUID
+	Meters    func() discover.Meters // of those devices' vendor
+	WorldSize int                    // 0 or less if the launcher does not say
+	RunID     string                 // equal among the ranks of one launch on one node; may be empty
+	Path      string                 // the executable, already looked up
 	Argv      []string
 	Env       []string
-	AtEnd     func() // if not nil, called once the program has ended
+	AtEnd     func() // called once the program has ended
 }
 
 // statusSignal is what a shell adds to the number of the signal that ended a program.
 const statusSignal = 128
 
-// How long the end of the program may wait for the driver's first answer, and for the last write.
-const (
-	firstSamplePatience = 2 * time.Second
-	lastSavePatience    = 20 * time.Second
-)
-
 // Run starts the program and, once that has ended, ends this process in the same way. It returns only if the program
 // was not started, with an error that carries the exit status. The program inherits the calling thread's CPU affinity.
-func Run(job Job) error {
+func Run(job Job) (err error) {
 	// The kernel sends the parent-death signal when the forking thread ends, so that thread must stay.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	var watcher observer = unwatched{}
+	var rec *record // nil if no file is kept
 	if job.Dir != "" {
-		rec, err := newRecord(job)
-		if err != nil {
+		if rec, err = newRecord(job); err != nil {
 			return fmt.Errorf("--report: %w", err)
 		}
-		watcher = rec
 		// Orphans of the program become our children, so what they use is still traced to this rank.
 		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	}
@@ -64,40 +57,29 @@ func Run(job Job) error {
 	defer relay.close()
 	pid, err := start(job)
 	if err != nil {
-		watcher.failed(err)
+		if rec != nil {
+			rec.failed(err)
+		}
 		return err
 	}
-	watcher.started(pid, relay.startWitness())
-	go relay.forward(pid, watcher.signalled)
+	witness, signalled := relay.startWitness(), func(unix.Signal) {}
+	if rec != nil {
+		rec.started(pid, witness)
+		signalled = rec.signalled
+	}
+	go relay.forward(pid, signalled)
 
 	status := wait(pid)
-	relay.close()
-	watcher.ended(status)
-	if job.AtEnd != nil {
-		job.AtEnd()
+	if relay.close(); rec != nil {
+		rec.ended(status)
 	}
+	job.AtEnd()
 	if status.Signaled() {
 		dieBy(status.Signal())
 	}
 	os.Exit(shellStatus(status)) //nolint:gocritic // the deferred calls serve the early returns
 	return nil
 }
-
-// observer is told what happens to the program.
-type observer interface {
-	failed(error) // to start
-	started(pid, witness int)
-	signalled(unix.Signal)
-	ended(unix.WaitStatus)
-}
-
-// unwatched is the observer of a program that gets no report.
-type unwatched struct{}
-
-func (unwatched) failed(error)          {}
-func (unwatched) started(int, int)      {}
-func (unwatched) signalled(unix.Signal) {}
-func (unwatched) ended(unix.WaitStatus) {}
 
 // start forks the program. Descriptors above 2 that we inherited, such as PMI_FD, stay open in it at the same numbers,
 // because they are not marked close-on-exec and nothing is moved over them.
@@ -128,15 +110,6 @@ func shellStatus(status unix.WaitStatus) int {
 		return statusSignal + int(status.Signal())
 	}
 	return status.ExitStatus()
-}
-
-func await(done <-chan struct{}, patience time.Duration) bool {
-	select {
-	case <-done:
-		return true
-	case <-time.After(patience):
-		return false
-	}
 }
 
 // warn reports trouble with the record, which never stops the program.

@@ -32,10 +32,10 @@ func TestEndsAsTheProgramDid(t *testing.T) {
 		"(sleep 0 &); exit 3":        {3, report.Exited, ""},
 	} {
 		t.Run(script, func(t *testing.T) {
-			dir := filepath.Join(t.TempDir(), "new", "folder")
+			dir := t.TempDir()
 			// An outer watcher is the one parent here that tells an exit with 143 from a death by SIGTERM.
 			outer := t.TempDir()
-			result := testrig.Run(t, testrig.Job{Argv: watch(outer, watchShell(dir, script)...)})
+			result := testrig.Run(t, testrig.Job{Argv: watched(outer, watchShell(dir, script)...)})
 			assert.Equal(t, want.status, result.Status)
 			assert.Empty(t, result.Stderr)
 			for _, dir := range []string{dir, outer} {
@@ -62,7 +62,7 @@ func TestProgramThatCannotStart(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "program")
 	run := func() (testrig.Result, report.Rank) {
 		dir := t.TempDir()
-		return testrig.Run(t, testrig.Job{Argv: watch(dir, file, "word")}), load(t, dir).Ranks[0]
+		return testrig.Run(t, testrig.Job{Argv: watched(dir, file, "word")}), load(t, dir).Ranks[0]
 	}
 	result, rank := run()
 	assert.Equal(t, 127, result.Status)
@@ -88,11 +88,12 @@ func TestBadFolderIsRefusedBeforeTheProgramStarts(t *testing.T) {
 	result := testrig.Run(t, testrig.Job{Argv: watchShell(file, "echo started")})
 	assert.Equal(t, 1, result.Status)
 	assert.Empty(t, result.Stdout)
-	assert.Contains(t, result.Stderr, file+": not a directory")
+	assert.Contains(t, result.Stderr, file)
+	assert.Contains(t, result.Stderr, "not a directory")
 }
 
 func TestLosingTheFolderDoesNotStopTheProgram(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "reports")
+	dir := t.TempDir()
 	result := testrig.Run(t, testrig.Job{Argv: watchShell(dir, fmt.Sprintf("mv %s %[1]s.gone; exit 7", dir))})
 	assert.Equal(t, 7, result.Status)
 	assert.Equal(t, 1, strings.Count(result.Stderr, "cannot write"), result)
@@ -104,7 +105,7 @@ func TestDescriptorsAreThoseOfAPlainChild(t *testing.T) {
 		script := []string{"/bin/sh", "-c", "cat >&7; echo three >&3; ls /proc/self/fd"}
 		return testrig.Run(t, testrig.Job{Argv: slices.Concat(redirect, argv, script), Stdin: "seven\n"}).Stdout
 	}
-	got := list(watch(t.TempDir())...)
+	got := list(watched(t.TempDir())...)
 	assert.Contains(t, got, "seven\nthree\n")
 	assert.Equal(t, list(), got)
 }
@@ -122,7 +123,7 @@ func TestEachSignalArrivesOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			want := "ready\n"
-			argv := append([]string{"setsid"}, watch(t.TempDir(), append(tc.prefix, testrig.Self("echo-signals")...)...)...)
+			argv := append([]string{"setsid"}, watched(t.TempDir(), append(tc.prefix, testrig.Self("echo-signals")...)...)...)
 			result := testrig.Run(t, testrig.Job{Argv: argv, During: func(p *testrig.Process) {
 				p.WaitFor("ready", 1)
 				send := func(target int, sig syscall.Signal) {
@@ -159,7 +160,7 @@ func TestUnderMPI(t *testing.T) {
 	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
 		dir := t.TempDir()
 		program := m.Program(t, "barrier", fstest.MapFS{"main.c": {Data: []byte(barrier)}})
-		for _, argv := range [][]string{watch(dir, program), watchShell(dir, "true")} {
+		for _, argv := range [][]string{watched(dir, program), watchShell(dir, "true")} {
 			result := m.Run(t, testrig.Job{Argv: argv, Nodes: []int{2, 1}})
 			require.Zero(t, result.Status, result)
 		}

@@ -1,8 +1,8 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,80 +13,50 @@ import (
 
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/exitstatus"
-	"github.com/taenv/taenv/internal/node/mps"
-	"github.com/taenv/taenv/internal/node/usage"
 	"github.com/taenv/taenv/internal/reporting/store"
+	"github.com/taenv/taenv/internal/watch"
 )
 
 const (
 	// saveGap is the least time between writes for small news, which is all that SIGKILL can lose.
 	saveGap = time.Second
+	// lastSavePatience is how long the end of the program may wait for the last write.
+	lastSavePatience = 20 * time.Second
 	// maxCommandBytes bounds the recorded command line.
 	maxCommandBytes = 4096
 )
 
-// record is one rank's file and the figures in it.
+// record is one rank's file.
 type record struct {
-	path      string
-	header    report.Report
-	worldSize int
-	start     time.Time
-	env       []string // the program's
-	underMPS  bool     // an MPS daemon was running before the job
-	tree      *usage.Tree
-	news      chan struct{} // something is worth a write soon
-	urgent    chan struct{} // a write cannot wait, since SIGKILL may follow
-	exited    chan struct{} // the program has ended
-	done      chan struct{} // and its end is on record
-	sampled   chan struct{} // the first sample is in
-	saved     chan struct{} // the last write is over
-	warnOnce  sync.Once
+	job      Job
+	path     string
+	start    time.Time
+	watcher  *watch.Watcher
+	news     chan struct{} // something is worth a write soon
+	urgent   chan struct{} // a write cannot wait, since SIGKILL may follow
+	done     chan struct{} // the program's end is on record
+	saved    chan struct{} // the last write is over
+	warnOnce sync.Once
+
+	pid     int
+	failure string // why the program did not start
 
 	mu      sync.Mutex
-	part    store.Part
 	program report.Program
-	gpus    []gpuFigures // one for each device
-	gaveUp  bool         // the GPUs will not be sampled
-	host    hostFigures
-	strays  []report.Stray
-	written store.Part // what the file holds, or is about to
+	ran     time.Duration // set once it has ended
 }
 
 // newRecord writes the rank's first file, so that a bad folder is refused before the program starts.
 func newRecord(job Job) (*record, error) {
-	if err := os.MkdirAll(job.Dir, 0o777); err != nil {
-		return nil, fmt.Errorf("%w; name a folder that every node can write to", err)
-	}
 	now := time.Now()
+	job.Header.RunID = store.RunID()
 	r := &record{
-		path: store.NewRankFile(job.Dir, job.Part.Rank.Rank, now), header: job.Header, worldSize: max(job.WorldSize, 0),
-		start: now, news: make(chan struct{}, 1), urgent: make(chan struct{}, 1), done: make(chan struct{}),
-		exited: make(chan struct{}), sampled: make(chan struct{}), saved: make(chan struct{}),
-		part: job.Part, env: job.Env, underMPS: mps.Running(), tree: usage.NewTree(usage.ThisRank()),
-		host: newHostFigures(job.Part.Rank.CPUs),
-		program: report.Program{
-			Command: shorten(job.Argv), Started: now.UTC(), State: report.Running, LaunchID: job.RunID,
-			NotSampled: "the driver gave no answer in time",
-		},
+		job: job, path: store.NewRankFile(job.Dir, job.Part.Rank.Rank, now), start: now,
+		news: make(chan struct{}, 1), urgent: make(chan struct{}, 1), done: make(chan struct{}), saved: make(chan struct{}),
+		program: report.Program{Command: shorten(job.Argv), Started: now.UTC(), State: report.Running, LaunchID: job.RunID},
 	}
-	r.header.RunID = store.RunID()
-	for range job.Part.Rank.Devices {
-		r.gpus = append(r.gpus, gpuFigures{held: peaks{grid: fine}, busy: means{grid: coarse}})
-	}
-	if r.part.Rank.Host == "" {
-		r.part.Rank.Host, _ = os.Hostname()
-	}
+	r.watcher = watch.New(watch.Config{Rank: job.Part.Rank, Meters: job.Meters, Env: job.Env, Changed: r.changed})
 	return r, r.save()
-}
-
-// getenv looks up a variable of the program's.
-func (r *record) getenv(name string) string {
-	for _, pair := range r.env {
-		if value, found := strings.CutPrefix(pair, name+"="); found {
-			return value
-		}
-	}
-	return ""
 }
 
 func shorten(argv []string) []string {
@@ -100,29 +70,31 @@ func shorten(argv []string) []string {
 	return argv
 }
 
-func notify(c chan<- struct{}) {
+// changed asks for a write.
+func (r *record) changed(urgent bool) {
+	c := r.news
+	if urgent {
+		c = r.urgent
+	}
 	select {
 	case c <- struct{}{}:
 	default:
 	}
 }
 
+// started takes the ids of the program and of our other child, the witness of signals.
 func (r *record) started(pid, witness int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.part.Rank.PID = pid
-	notify(r.news)
-	s := &sampler{rec: r, tree: r.tree, witness: witness, family: newFamily(usage.ThisRank())}
-	go s.run(r.part.Rank.Devices)
+	r.pid = pid
+	r.changed(false)
+	r.watcher.Start(witness)
 	go r.keepSaving()
 }
 
+// failed is for a program that did not start.
 func (r *record) failed(err error) {
-	defer r.saveOrWarn()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.part.Rank.Error = err.Error()
+	r.failure = err.Error()
 	r.program.State, r.program.ExitStatus, r.program.NotSampled = report.Exited, new(exitstatus.Status(err)), "the program did not start"
+	r.saveOrWarn()
 }
 
 // signalled notes a request to end, which launchers follow with SIGKILL.
@@ -131,16 +103,17 @@ func (r *record) signalled(sig unix.Signal) {
 	defer r.mu.Unlock()
 	if r.program.State == report.Running && (sig == unix.SIGTERM || sig == unix.SIGINT || sig == unix.SIGHUP) {
 		r.program.Signal = signalName(sig)
-		notify(r.urgent)
+		r.changed(true)
 	}
 }
 
 func (r *record) ended(status unix.WaitStatus) {
 	at := time.Now()
-	close(r.exited)
-	await(r.sampled, firstSamplePatience)
+	r.watcher.Stop()
 	r.setEnd(status, at)
-	if !await(r.saved, lastSavePatience) {
+	select {
+	case <-r.saved:
+	case <-time.After(lastSavePatience):
 		warn(fmt.Errorf("writing %q took more than %s", r.path, lastSavePatience))
 	}
 }
@@ -149,7 +122,7 @@ func (r *record) setEnd(status unix.WaitStatus, at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.program.State, r.program.ExitStatus, r.program.Signal = report.Exited, new(shellStatus(status)), ""
-	r.program.Seconds = seconds(at.Sub(r.start))
+	r.ran = at.Sub(r.start)
 	if status.Signaled() {
 		r.program.State, r.program.Signal = report.Killed, signalName(status.Signal())
 	}
@@ -194,4 +167,15 @@ func (r *record) saveOrWarn() {
 	}
 }
 
-func (r *record) save() error { return store.SaveRank(r.path, r.header, r.worldSize, r.snapshot()) }
+func (r *record) save() error {
+	r.mu.Lock()
+	program, ran := r.program, r.ran
+	r.mu.Unlock()
+	if program.State == report.Running {
+		ran = time.Since(r.start)
+	}
+	rank, notSampled := r.watcher.Snapshot(ran)
+	program.Seconds, program.NotSampled = rank.HostUsage.Seconds, cmp.Or(program.NotSampled, notSampled)
+	rank.PID, rank.Error, rank.Program = r.pid, r.failure, &program
+	return store.SaveRank(r.path, r.job.Header, max(r.job.WorldSize, 0), store.Part{Rank: rank, Warnings: r.job.Part.Warnings})
+}

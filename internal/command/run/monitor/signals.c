@@ -10,15 +10,6 @@
 #include <time.h>
 #include <unistd.h>
 
-static struct sigaction at_start[NSIG];
-
-// This runs before the Go runtime installs its own handlers.
-__attribute__((constructor)) static void note_actions(void) {
-	for (int sig = 1; sig < NSIG; sig++) sigaction(sig, NULL, &at_start[sig]);
-}
-
-int ta_was_ignored(int sig) { return at_start[sig].sa_handler == SIG_IGN; }
-
 // Slurm signals a step's processes one by one, so the witness's copy may come a little after ours.
 static const struct timespec grace = {.tv_nsec = 50 * 1000 * 1000};
 

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/taenv/taenv/internal/command/run/executable"
 )
 
 // The real-time signals that neither glibc nor Go keeps for itself.
@@ -49,7 +51,7 @@ func newRelay() *relay {
 	// A closed stderr must not end us, and the program with us, over a warning.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	for _, sig := range append(forwarded(), unix.SIGPIPE, unix.SIGXFSZ) {
-		if C.ta_was_ignored(C.int(sig.(unix.Signal))) != 0 {
+		if executable.WasIgnored(sig.(unix.Signal)) {
 			signal.Ignore(sig)
 		}
 	}

@@ -1,5 +1,4 @@
 #include <stddef.h>
 
-int ta_was_ignored(int sig);
 int ta_witness_start(size_t argv_bytes, int *witness_pid);
 void ta_die_by(int sig);

@@ -14,14 +14,21 @@ import (
 	"github.com/taenv/taenv/internal/warning"
 )
 
-// Vendor is a discover.Vendor.
-type Vendor struct {
-	System topology.System
-	Want   discover.Want
+const name = "amd"
+
+// Vendor is AMD.
+var Vendor = discover.Vendor{
+	Maker: topology.Maker{
+		Name: name, Title: "AMD", PCIVendor: "1002",
+		UUIDInfo: "AMDUUID", MemoryInfo: "RSMIVRAMSize", LinkMatrix: "XGMIBandwidth", IndexedBy: "rsmi", Recognise: recognise,
+	},
+	Backend: "rocm", Variable: rocrVariable, Link: "xGMI",
+	FileCaveat: "A file does not say how ROCm numbers the GPUs: run plan on the node before you write a map.",
+
+	Present: present, List: list, Select: selectGPUs, Narrow: narrow, Meters: newMeters,
 }
 
-// Present reports whether the machine has an AMD GPU, whether or not this process may use it.
-func Present() bool {
+func present() bool {
 	system := topology.Local()
 	for node := range countNodes(system) {
 		// Only a GPU's node is hidden by a cgroup, and a damaged one is for List to explain.
@@ -40,20 +47,21 @@ func (e noDriver) Error() string { return string(e) }
 
 func (noDriver) Is(target error) bool { return target == discover.ErrNoDriver }
 
-// List returns the GPUs that a HIP program would see.
-func (v *Vendor) List() (inv discover.Inventory, err error) {
-	if countNodes(v.System) == 0 {
+// list returns the GPUs that a HIP program would see.
+func list(want discover.Want) (inv discover.Inventory, err error) {
+	system := topology.Local()
+	if countNodes(system) == 0 {
 		return inv, noDriver("no AMD GPU driver is loaded (/sys/class/kfd lists no GPU)")
 	}
 	// A container shows the host's sysfs even if it was given no GPU. A copy of a machine's files need not have /dev/kfd.
-	switch err := openDevice(string(v.System) + "/dev/kfd"); {
-	case errors.Is(err, fs.ErrNotExist) && v.System == "":
+	switch err := openDevice(string(system) + "/dev/kfd"); {
+	case errors.Is(err, fs.ErrNotExist) && system == "":
 		return inv, noDriver("the node has AMD GPUs but no /dev/kfd (give a container --rocm, or --device /dev/kfd --device /dev/dri)")
 	case errors.Is(err, fs.ErrPermission):
 		return inv, noDriver(err.Error() + ", which stops ROCm from starting (ask the scheduler for GPUs, or join the group that owns " +
 			"the file, render or video)")
 	}
-	gpus, err := GPUs(v.System)
+	gpus, err := listGPUs(system)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return inv, noDriver(err.Error())
@@ -67,15 +75,15 @@ func (v *Vendor) List() (inv discover.Inventory, err error) {
 	for i, gpu := range gpus {
 		ids[i] = gpu.UUID
 	}
-	chosen := Filter(os.LookupEnv, ids)
+	chosen := filter(os.LookupEnv, ids)
 	if len(chosen.Indices) == 0 {
 		return inv, errors.New(chosen.Fault)
 	}
-	if v.Want.Links {
-		addLinks(v.System, gpus)
+	if want.Links {
+		addLinks(system, gpus)
 	}
 
-	inv = discover.Inventory{Vendor: discover.AMD, Traits: map[string]discover.Traits{}, Narrowed: chosen.Narrowed}
+	inv = discover.Inventory{Vendor: name, Traits: map[string]discover.Traits{}, Narrowed: chosen.Narrowed, Partial: true}
 	for _, index := range chosen.Indices {
 		inv.Visible, inv.Selectors = append(inv.Visible, gpus[index].Device), append(inv.Selectors, strconv.Itoa(index))
 		inv.Traits[gpus[index].UUID] = discover.Traits{Bytes: gpus[index].Bytes}
@@ -91,9 +99,9 @@ func (v *Vendor) List() (inv discover.Inventory, err error) {
 	return inv, nil
 }
 
-// Select chooses the GPUs with ROCR_VISIBLE_DEVICES. The variables that filter a second time are set to pass all that
+// selectGPUs chooses the GPUs with ROCR_VISIBLE_DEVICES. The variables that filter a second time are set to pass all that
 // is left, since schedulers set them and frameworks read them.
-func (*Vendor) Select(from discover.Inventory, ordinals []int) []string {
+func selectGPUs(from discover.Inventory, ordinals []int) []string {
 	first, second := from.Selection(ordinals), make([]string, len(ordinals))
 	for i := range second {
 		second[i] = strconv.Itoa(i)
@@ -101,9 +109,9 @@ func (*Vendor) Select(from discover.Inventory, ordinals []int) []string {
 	if len(ordinals) == 0 {
 		first = "-1" // older runtimes take an empty list for no filter
 	}
-	variables := []string{ROCRVariable + "=" + first}
-	for _, name := range []string{hipVariable, cudaVariable, "GPU_DEVICE_ORDINAL"} {
-		variables = append(variables, name+"="+strings.Join(second, ","))
+	variables := []string{rocrVariable + "=" + first}
+	for _, variable := range []string{hipVariable, cudaVariable, "GPU_DEVICE_ORDINAL"} {
+		variables = append(variables, variable+"="+strings.Join(second, ","))
 	}
 	return variables
 }

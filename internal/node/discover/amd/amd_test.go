@@ -33,7 +33,7 @@ func fourCards() fakesys.Node {
 
 // setVariables leaves the test with exactly these of the runtime's variables, each given as NAME=value.
 func setVariables(t *testing.T, pairs ...string) {
-	for _, name := range []string{ROCRVariable, hipVariable, cudaVariable} {
+	for _, name := range []string{rocrVariable, hipVariable, cudaVariable} {
 		t.Setenv(name, "")
 		require.NoError(t, os.Unsetenv(name))
 	}
@@ -43,8 +43,9 @@ func setVariables(t *testing.T, pairs ...string) {
 	}
 }
 
-func list(root string) (discover.Inventory, error) {
-	return (&Vendor{System: topology.System(root), Want: discover.Want{Links: true}}).List()
+func listIn(t *testing.T, root string) (discover.Inventory, error) {
+	t.Setenv("TA_FS_ROOT", root)
+	return list(discover.Want{Links: true})
 }
 
 func buses(inv discover.Inventory) (all []string) {
@@ -68,7 +69,7 @@ func refuse(t *testing.T, errors map[string]unix.Errno) {
 
 func TestGPUsAreNumberedAsKFDListsThem(t *testing.T) {
 	setVariables(t)
-	inv, err := list(fourCards().Root(t))
+	inv, err := listIn(t, fourCards().Root(t))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"0000:63:00.0", "0000:03:00.0", "0001:e3:00.0", "0001:83:00.0"}, buses(inv))
 	third := inv.Visible[2]
@@ -89,14 +90,14 @@ func TestInheritedVariablesAreResolvedAndNeverFilterTwice(t *testing.T) {
 		"ROCR_VISIBLE_DEVICES=0,1,2,3 CUDA_VISIBLE_DEVICES=0,1,2,3": "0,1,2,3",
 	} {
 		setVariables(t, strings.Fields(inherited)...)
-		inv, err := list(root)
+		inv, err := listIn(t, root)
 		require.NoError(t, err, inherited)
 		assert.Equal(t, want, strings.Join(inv.Selectors, ","), inherited)
 		assert.Len(t, inv.Hidden, 4-len(inv.Visible), inherited)
 
 		last := len(inv.Visible) - 1
-		setVariables(t, append(strings.Fields(inherited), new(Vendor).Select(inv, []int{last})...)...)
-		again, err := list(root)
+		setVariables(t, append(strings.Fields(inherited), selectGPUs(inv, []int{last})...)...)
+		again, err := listIn(t, root)
 		require.NoError(t, err, inherited)
 		assert.Equal(t, buses(inv)[last:], buses(again), inherited)
 		assert.Empty(t, again.Warnings, inherited)
@@ -113,20 +114,20 @@ func TestMisleadingVariablesAreExplained(t *testing.T) {
 		"HIP_VISIBLE_DEVICES=1,9,2":                             `is read only up to "9"`,
 	} {
 		setVariables(t, strings.Fields(inherited)...)
-		inv, err := list(root)
+		inv, err := listIn(t, root)
 		assert.Contains(t, fmt.Sprint(err, inv.Warnings), want)
 	}
 }
 
 func TestARankWithNoGPUSeesNone(t *testing.T) {
-	setVariables(t, new(Vendor).Select(discover.Inventory{}, nil)...)
-	_, err := list(fourCards().Root(t))
+	setVariables(t, selectGPUs(discover.Inventory{}, nil)...)
+	_, err := listIn(t, fourCards().Root(t))
 	assert.ErrorContains(t, err, "hides every GPU")
 }
 
 func TestPartitionsHaveTheirCardsAddressAndNamesOfTheirOwn(t *testing.T) {
 	setVariables(t)
-	inv, err := list(fakesys.Node{AMD: []fakesys.AMDGPU{
+	inv, err := listIn(t, fakesys.Node{AMD: []fakesys.AMDGPU{
 		{Bus: "0000:0a:00.0", ID: 0xa1, Partitions: 2}, {Bus: "0001:02:00.0", Partitions: 2}, // as MI300X, and as MI300A
 	}}.Root(t))
 	require.NoError(t, err)
@@ -138,11 +139,12 @@ func TestPartitionsHaveTheirCardsAddressAndNamesOfTheirOwn(t *testing.T) {
 		"0000:0a:00.0 GPU-00000000000000a1", "0000:0a:00.0 GPU-00000000000000a1/1",
 		"0001:02:00.0 AMD-0001:02:00.0/0", "0001:02:00.0 AMD-0001:02:00.0/1",
 	}, got)
-	assert.Equal(t, "3", inv.ByUUID().Selection([]int{3}))
+	assert.Equal(t, "3", inv.Selection([]int{3}))
+	assert.False(t, Vendor.MPS, "under MPS, UUIDs would be the selectors, and ROCr does not read these")
 }
 
 func TestFrontiersDiesAreLocalToOneCache(t *testing.T) {
-	gpus, err := GPUs(topology.System(fakesys.Node{
+	gpus, err := listGPUs(topology.System(fakesys.Node{
 		Domains: []string{"0-15,64-79"}, AMD: []fakesys.AMDGPU{{Bus: "0000:d1:00.0"}, {Bus: "0000:d6:00.0"}},
 		Files: map[string]string{"sys/class/dmi/id/board_name": "HPE CRAY EX235A"},
 	}.Root(t)))
@@ -161,7 +163,7 @@ func TestGPUsThatCannotBeOpenedAreSkippedOrStopAll(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			refuse(t, errors)
-			inv, err := list(root)
+			inv, err := listIn(t, root)
 			assert.Contains(t, fmt.Sprint(buses(inv), err), want)
 		})
 	}
@@ -170,10 +172,10 @@ func TestGPUsThatCannotBeOpenedAreSkippedOrStopAll(t *testing.T) {
 func TestADamagedTreeNeverGivesAWrongGPU(t *testing.T) {
 	setVariables(t)
 	root := fourCards().Root(t)
-	whole, err := list(root)
+	whole, err := listIn(t, root)
 	require.NoError(t, err)
 	check := func(damage string) {
-		inv, err := list(root)
+		inv, err := listIn(t, root)
 		if err != nil {
 			require.ErrorContains(t, err, "the AMD GPUs cannot be numbered", damage)
 			return
@@ -204,7 +206,7 @@ func TestADamagedTreeNeverGivesAWrongGPU(t *testing.T) {
 		return os.WriteFile(path, text, 0o666)
 	}))
 	require.NoError(t, os.RemoveAll(root+nodes+"3"))
-	_, err = list(root)
+	_, err = listIn(t, root)
 	assert.ErrorContains(t, err, "nodes/3/properties")
 }
 
@@ -215,7 +217,7 @@ func TestRecordedMachines(t *testing.T) {
 	for _, archive := range fakesys.Recordings(t, "kfd-*.tar.gz") {
 		name := strings.TrimSuffix(filepath.Base(archive), ".tar.gz")
 		system := topology.System(fakesys.RecordedKFD(t, name))
-		all, err := GPUs(system)
+		all, err := listGPUs(system)
 		require.NoError(t, err)
 		t.Run(name+" is numbered as by ROCr", func(t *testing.T) { checkCards(t, all, cards, name) })
 		for _, row := range answers {
@@ -247,7 +249,7 @@ func checkAnswer(t *testing.T, system topology.System, all []GPU, row map[string
 	require.NoError(t, json.Unmarshal([]byte(row["environment"]), &variables))
 	setVariables(t)
 	for name, value := range variables {
-		if row["api"] == "hip" || name == ROCRVariable { // ROCr alone reads no other
+		if row["api"] == "hip" || name == rocrVariable { // ROCr alone reads no other
 			t.Setenv(name, value)
 		}
 	}
@@ -259,7 +261,7 @@ func checkAnswer(t *testing.T, system topology.System, all []GPU, row map[string
 	}
 	refuse(t, denied)
 
-	inv, err := (&Vendor{System: system}).List()
+	inv, err := listIn(t, string(system))
 	if want := row["result"]; want == "none" || strings.Contains(want, "=") { // the runtime's call failed
 		require.Error(t, err)
 		return

@@ -66,9 +66,9 @@ var openDevice = func(path string) error {
 	return unix.Close(fd)
 }
 
-// GPUs returns the GPUs that this process may use, numbered as ROCr numbers them, whatever its variables say. A node
+// listGPUs returns the GPUs that this process may use, numbered as ROCr numbers them, whatever its variables say. A node
 // that cannot be read is an error, since it would leave the numbers of all later ones in doubt.
-func GPUs(system topology.System) ([]GPU, error) {
+func listGPUs(system topology.System) ([]GPU, error) {
 	var gpus []GPU
 	isCPU, board := map[uint64]bool{}, system.Board()
 	for node := range countNodes(system) {
@@ -82,7 +82,7 @@ func GPUs(system topology.System) ([]GPU, error) {
 		case gpu == nil:
 			isCPU[uint64(node)] = true
 		case gpu.UUID != "":
-			gpu.Device = topology.NarrowToCache(board, locate(system, gpu, isCPU))
+			gpu.Device = narrowToCache(board, locate(system, gpu, isCPU))
 			gpus = append(gpus, *gpu)
 		}
 	}
@@ -137,7 +137,7 @@ func readNode(system topology.System, node int) (*GPU, error) {
 	partition := gpu.setAddress(system, p)
 	switch {
 	case p["unique_id"] != 0:
-		gpu.UUID = topology.AMDUUID(p["unique_id"], partition)
+		gpu.UUID = uuidOf(p["unique_id"], partition)
 	case gpu.PCIBusID != "":
 		gpu.UUID = fmt.Sprintf("AMD-%s/%d", gpu.PCIBusID, partition)
 	default:

@@ -15,21 +15,20 @@ import (
 // processes is where KFD has a folder for each process that has opened it, with a file vram_ID for each GPU.
 const processes = "/sys/class/kfd/kfd/proc/"
 
-// Meters is a discover.Meters that reads sysfs.
-type Meters struct {
+// meters is a discover.Meters that reads sysfs.
+type meters struct {
 	system topology.System
 	gpus   []GPU
 	err    error
 }
 
-// NewMeters lists the system's GPUs.
-func NewMeters(system topology.System) *Meters {
-	gpus, err := GPUs(system)
-	return &Meters{system, gpus, err}
+func newMeters() discover.Meters {
+	gpus, err := listGPUs(topology.Local())
+	return &meters{topology.Local(), gpus, err}
 }
 
 // Meter returns the meter of a card, a die or a partition.
-func (m *Meters) Meter(uuid string) (discover.Meter, error) {
+func (m *meters) Meter(uuid string) (discover.Meter, error) {
 	if m.err != nil {
 		return nil, m.err
 	}
@@ -41,7 +40,7 @@ func (m *Meters) Meter(uuid string) (discover.Meter, error) {
 }
 
 // Reachable lists the GPUs whose device files can be opened.
-func (m *Meters) Reachable() (devices []devmap.Device) {
+func (m *meters) Reachable() (devices []devmap.Device) {
 	for _, gpu := range m.gpus {
 		devices = append(devices, gpu.Device)
 	}

@@ -9,28 +9,28 @@ import (
 
 // ROCr filters the GPUs first. HIP then indexes what is left with its own variable or, if that is unset, with CUDA's.
 const (
-	ROCRVariable = "ROCR_VISIBLE_DEVICES"
+	rocrVariable = "ROCR_VISIBLE_DEVICES"
 	hipVariable  = "HIP_VISIBLE_DEVICES"
 	cudaVariable = "CUDA_VISIBLE_DEVICES"
 )
 
-// Choice is what the variables leave of a machine's GPUs.
-type Choice struct {
+// choice is what the variables leave of a machine's GPUs.
+type choice struct {
 	Indices  []int  // ROCr's indices of the GPUs that HIP offers, in its order
 	Narrowed bool   // a variable is set
 	Fault    string // what is wrong with the variables and what to write, or ""; never "" if Indices is empty
 }
 
-// Filter applies the variables to GPUs that have these UUIDs, as the runtime does.
-func Filter(lookup func(name string) (string, bool), ids []string) (c Choice) {
+// filter applies the variables to GPUs that have these UUIDs, as the runtime does.
+func filter(lookup func(name string) (string, bool), ids []string) (c choice) {
 	for index := range ids {
 		c.Indices = append(c.Indices, index)
 	}
-	first, byROCR := lookup(ROCRVariable)
+	first, byROCR := lookup(rocrVariable)
 	if byROCR {
 		var fault string
 		if c.Indices, fault = readROCR(first, uuids(ids, c.Indices)); fault != "" {
-			c.Fault = explain(ROCRVariable, first, fault, len(ids))
+			c.Fault = explain(rocrVariable, first, fault, len(ids))
 		}
 	}
 	name := hipVariable
@@ -52,11 +52,17 @@ func Filter(lookup func(name string) (string, bool), ids []string) (c Choice) {
 	case fault == "" || c.Fault != "":
 	case byROCR && len(left) < len(ids):
 		c.Fault = fmt.Sprintf("%s=%.200q %s, since it counts from 0 among the %d that %s=%.200q leaves: unset %[1]s, so that "+
-			"the GPUs are not filtered twice", name, second, fault, len(left), ROCRVariable, first)
+			"the GPUs are not filtered twice", name, second, fault, len(left), rocrVariable, first)
 	default:
 		c.Fault = explain(name, second, fault, len(left))
 	}
 	return c
+}
+
+// narrow applies ROCR_VISIBLE_DEVICES alone.
+func narrow(value string, ids []string) (chosen []int, fault string) {
+	c := filter(func(name string) (string, bool) { return value, name == rocrVariable }, ids)
+	return c.Indices, c.Fault
 }
 
 func explain(name, value, fault string, gpus int) string {

@@ -9,11 +9,11 @@ import (
 	"github.com/taenv/taenv/internal/node/discover"
 )
 
-// Meters is a discover.Meters that asks NVML.
-type Meters struct{}
+// meters is a discover.Meters that asks NVML.
+type meters struct{}
 
 // Meter starts NVML if need be.
-func (Meters) Meter(uuid string) (discover.Meter, error) {
+func (meters) Meter(uuid string) (discover.Meter, error) {
 	device, err := nvml.Open(uuid)
 	if err != nil {
 		return nil, err
@@ -26,10 +26,10 @@ func (Meters) Meter(uuid string) (discover.Meter, error) {
 }
 
 // Reachable lists the whole cards and MIG slices that the process's cgroup allows.
-func (Meters) Reachable() (devices []devmap.Device) {
-	cards, _ := listCards(false)
+func (meters) Reachable() (devices []devmap.Device) {
+	cards, _ := nvml.Cards(false)
 	for _, c := range cards {
-		devices = append(devices, c.devices...)
+		devices = append(devices, c.Offers...)
 	}
 	return devices
 }
@@ -52,21 +52,8 @@ func (m meter) Holders() ([]discover.Holder, error) {
 }
 
 func (m meter) Load() discover.Load {
-	load := discover.Load{BusyPercent: -1}
-	if percent, known := m.device.BusyPercent(); known {
-		load.BusyPercent = percent
-	}
-	s, _ := m.device.Slowdown()
-	note := func(applies bool, reason string) {
-		if applies {
-			load.Slowdowns = append(load.Slowdowns, reason)
-		}
-	}
-	note(s.Thermal, "thermal")
-	note(s.PowerBrake, "power-brake")
-	note(s.Hardware, "hardware")
-	note(s.PowerCap, "power-cap")
-	if load.Slowdowns != nil {
+	load := discover.Load{BusyPercent: m.device.BusyPercent()}
+	if load.Slowdowns, _ = m.device.Slowdowns(); load.Slowdowns != nil {
 		load.ClockPercent = m.device.ClockPercent()
 	}
 	return load

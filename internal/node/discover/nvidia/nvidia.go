@@ -20,20 +20,24 @@ import (
 	"github.com/taenv/taenv/internal/node/mps"
 )
 
-// Vendor is a discover.Vendor.
-type Vendor struct{ driver.Vendor }
+// Vendor returns driver.Vendor with a quicker List, and with meters.
+func Vendor() discover.Vendor {
+	v := driver.Vendor
+	v.List, v.Meters = list, func() discover.Meters { return meters{} }
+	return v
+}
 
-// List returns the GPUs that a CUDA program would see.
-func (v *Vendor) List() (discover.Inventory, error) {
-	var cards []card
+// list returns the GPUs that a CUDA program would see.
+func list(want discover.Want) (discover.Inventory, error) {
+	var cards []nvml.Card
 	described := false
 	if driver.BadOrder() == "" { // otherwise the driver must refuse, if there is one
-		cards, described = listCards(v.Want.Names)
+		cards, described = nvml.Cards(want.Names)
 	}
 	inventory, sure := fromNVML(cards)
 	var err error
 	if !sure {
-		inventory, err = v.Ask()
+		inventory, err = driver.Ask()
 	} else if !driverBesideNVML() {
 		_, err = driver.Load()
 	}
@@ -42,12 +46,12 @@ func (v *Vendor) List() (discover.Inventory, error) {
 	}
 	if _, narrowed := os.LookupEnv(visible.Variable); narrowed {
 		for _, c := range cards {
-			inventory.Hidden = append(inventory.Hidden, slices.DeleteFunc(c.devices, func(d devmap.Device) bool {
+			inventory.Hidden = append(inventory.Hidden, slices.DeleteFunc(c.Offers, func(d devmap.Device) bool {
 				return slices.ContainsFunc(inventory.Visible, is(d))
 			})...)
 		}
 	}
-	return v.Complete(inventory, !described), nil
+	return driver.Complete(inventory, want, !described), nil
 }
 
 // driverBesideNVML reports whether libcuda lies in the folder from which NVML was loaded, as it does but in containers
@@ -58,21 +62,14 @@ func driverBesideNVML() bool {
 	return lib.Path() != "" && err == nil
 }
 
-// card is a physical GPU and the devices that it offers: itself, or its MIG slices.
-type card struct {
-	devmap.Device
-	devices []devmap.Device
-	mig     bool
-}
-
 // fromNVML returns the visible GPUs and their selectors, and whether the driver is sure to agree.
-func fromNVML(cards []card) (inv discover.Inventory, sure bool) {
+func fromNVML(cards []nvml.Card) (inv discover.Inventory, sure bool) {
 	var whole, devices []devmap.Device
 	for _, c := range cards {
-		whole, devices = append(whole, c.Device), append(devices, c.devices...)
+		whole, devices = append(whole, c.Device), append(devices, c.Offers...)
 	}
 	value, narrowed := os.LookupEnv(visible.Variable)
-	indices, mig := visible.Indices(value), slices.ContainsFunc(cards, func(c card) bool { return c.mig })
+	indices, mig := visible.Indices(value), slices.ContainsFunc(cards, func(c nvml.Card) bool { return c.MIG })
 	byIndex := (driver.OrderedByBus() || driver.Alike(whole)) && !mps.Running() // an MPS server may hide and renumber GPUs
 	// The driver shows a process only one MIG slice, so where there are slices it cannot replace NVML.
 	if !byIndex && (len(indices) > 0 || !narrowed && !mig) {
@@ -107,20 +104,19 @@ func is(d devmap.Device) func(devmap.Device) bool {
 }
 
 // narrow returns the devices that a value of CUDA_VISIBLE_DEVICES leaves. A card in MIG mode stands for its slices.
-func narrow(value string, cards []card) []devmap.Device {
+func narrow(value string, cards []nvml.Card) []devmap.Device {
 	var uuids []string
 	var offers [][]devmap.Device
 	for _, c := range cards {
-		uuids, offers = append(uuids, c.UUID), append(offers, c.devices)
+		uuids, offers = append(uuids, c.UUID), append(offers, c.Offers)
 	}
 	for _, c := range cards {
-		for i := 0; c.mig && i < len(c.devices); i++ {
-			uuids, offers = append(uuids, c.devices[i].UUID), append(offers, c.devices[i:i+1])
+		for i := 0; c.MIG && i < len(c.Offers); i++ {
+			uuids, offers = append(uuids, c.Offers[i].UUID), append(offers, c.Offers[i:i+1])
 		}
 	}
-	chosen, _ := visible.Resolve(value, uuids, len(cards)) // a list with a duplicate leaves none
 	var devices []devmap.Device
-	for _, at := range chosen {
+	for _, at := range visible.Resolve(value, uuids, len(cards)) {
 		for _, d := range offers[at] {
 			if !slices.ContainsFunc(devices, is(d)) {
 				devices = append(devices, d)
@@ -128,22 +124,4 @@ func narrow(value string, cards []card) []devmap.Device {
 		}
 	}
 	return devices
-}
-
-func listCards(withNames bool) (cards []card, ok bool) {
-	listed, ok := nvml.Cards(withNames)
-	for _, c := range listed {
-		device := func(id nvml.Identity) devmap.Device {
-			return devmap.Device{UUID: id.UUID, Name: id.Name, PCIBusID: c.PCIBusID, NUMANode: -1, Mode: driver.Mode(c.Exclusive, c.Prohibited)}
-		}
-		next := card{Device: device(c.Identity), mig: c.MIG}
-		for _, slice := range c.Slices {
-			next.devices = append(next.devices, device(slice))
-		}
-		if !c.MIG {
-			next.devices = []devmap.Device{next.Device}
-		}
-		cards = append(cards, next)
-	}
-	return cards, ok
 }

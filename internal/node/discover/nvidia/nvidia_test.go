@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/taenv/taenv/internal/native/nvml"
 	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/node/discover/nvidia/driver"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
@@ -25,13 +26,14 @@ type answers struct {
 func TestMain(m *testing.M) {
 	testrig.Main(m, map[string]func(){"ask": func() {
 		var a answers
-		cards, _ := listCards(true)
+		cards, _ := nvml.Cards(true)
 		_, a.Sure = fromNVML(cards)
-		a.NVML, _ = (&Vendor{driver.Vendor{Want: discover.Want{Names: true}}}).List()
+		a.NVML, _ = list(discover.Want{Names: true})
 		var err error
-		if a.Driver, err = (&driver.Vendor{Want: discover.Want{Names: true}}).List(); err != nil {
+		if a.Driver, err = driver.Vendor.List(discover.Want{Names: true}); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 		}
+		a.NVML.Driver, a.Driver.Driver = nil, nil // which mean nothing in another process
 		_ = json.NewEncoder(os.Stdout).Encode(a)
 	}})
 }

@@ -19,19 +19,34 @@ import (
 	"github.com/taenv/taenv/internal/node/topology"
 )
 
-// Vendor is a discover.Vendor.
-type Vendor struct {
-	Want    discover.Want
-	Devices []cuda.Device // by ordinal, once List has succeeded
+const name = "nvidia"
+
+// Vendor is NVIDIA, without the meters, which need go-nvml.
+var Vendor = discover.Vendor{
+	Maker: topology.Maker{
+		Name: name, Title: "NVIDIA", PCIVendor: "10de",
+		UUIDInfo: "NVIDIAUUID", MemoryInfo: "CUDAGlobalMemorySize", LinkMatrix: "NVLinkBandwidth", Recognise: recognise,
+	},
+	Backend: "cuda", Variable: visible.Variable, Link: "NVLink", MPS: true, Driven: true,
+
+	Present: func() bool { return countGPUs(topology.Local()) > 0 },
+	List:    list, Select: selectGPUs, Narrow: visible.Narrow, SameUUID: visible.SameUUID,
 }
 
-// List starts the driver and returns the GPUs that it shows.
-func (v *Vendor) List() (discover.Inventory, error) {
-	inventory, err := v.Ask()
+// recognise tells the GPUs of an hwloc file from NVIDIA's other devices, such as switches.
+func recognise(c topology.Candidate) (topology.GPU, bool) {
+	const display = "03"
+	c.Slice = isSlice(c.Device)
+	return c.GPU, strings.HasPrefix(c.Class, display)
+}
+
+// list starts the driver and returns the GPUs that it shows.
+func list(want discover.Want) (discover.Inventory, error) {
+	inventory, err := Ask()
 	if err != nil {
 		return inventory, err
 	}
-	inventory = v.Complete(inventory, false)
+	inventory = Complete(inventory, want, false)
 	// A linked program may have made a context already, and in a container NVML knows it by another process id. If every
 	// GPU seems to be held, the holders may thus be this job's own ranks.
 	if !slices.ContainsFunc(inventory.Visible, func(d devmap.Device) bool { return !inventory.Traits[d.UUID].Held }) {
@@ -44,7 +59,7 @@ func (v *Vendor) List() (discover.Inventory, error) {
 }
 
 // Ask returns what the driver alone says: the visible GPUs and their selectors.
-func (v *Vendor) Ask() (inventory discover.Inventory, err error) {
+func Ask() (inventory discover.Inventory, err error) {
 	driver, err := Load()
 	if errors.Is(err, discover.ErrNoDriver) {
 		return inventory, err
@@ -53,16 +68,16 @@ func (v *Vendor) Ask() (inventory discover.Inventory, err error) {
 		err = driver.Init()
 	}
 	if err == nil {
-		if v.Devices, err = driver.Devices(); err == nil && len(v.Devices) == 0 {
+		if inventory.Driver, err = driver.Devices(); err == nil && len(inventory.Driver) == 0 {
 			err = cuda.ErrNoDevice
 		}
 	}
 	if err != nil {
 		return inventory, fmt.Errorf("start the CUDA driver: %w; %s", err, remedy(err))
 	}
-	for _, d := range v.Devices {
+	for _, d := range inventory.Driver {
 		inventory.Visible = append(inventory.Visible, devmap.Device{
-			UUID: d.UUID, PCIBusID: topology.BusID(d.PCIBusID), Name: d.Name, NUMANode: -1, Mode: Mode(d.Exclusive, d.Prohibited),
+			UUID: d.UUID, PCIBusID: topology.BusID(d.PCIBusID), Name: d.Name, NUMANode: -1, Mode: mode(d.Exclusive, d.Prohibited),
 		})
 	}
 	inventory.Selectors = selectors(inventory.Visible)
@@ -78,17 +93,16 @@ func Load() (*cuda.Driver, error) {
 	return driver, err
 }
 
-// Select sets CUDA_VISIBLE_DEVICES.
-func (*Vendor) Select(from discover.Inventory, ordinals []int) []string {
+func selectGPUs(from discover.Inventory, ordinals []int) []string {
 	variables := []string{visible.Variable + "=" + from.Selection(ordinals)}
 	if from.ByBus {
-		variables = append(variables, visible.OrderVariable+"="+BusOrder)
+		variables = append(variables, visible.OrderVariable+"="+busOrder)
 	}
 	return variables
 }
 
-// BusOrder is the value of CUDA_DEVICE_ORDER under which CUDA numbers GPUs as NVML does.
-const BusOrder = "PCI_BUS_ID"
+// busOrder is the value of CUDA_DEVICE_ORDER under which CUDA numbers GPUs as NVML does.
+const busOrder = "PCI_BUS_ID"
 
 func selectors(devices []devmap.Device) []string {
 	value, narrowed := os.LookupEnv(visible.Variable)
@@ -109,8 +123,8 @@ func selectors(devices []devmap.Device) []string {
 	return all
 }
 
-// Mode returns the compute mode that these two facts describe.
-func Mode(exclusive, prohibited bool) devmap.Mode {
+// mode returns the compute mode that these two facts describe.
+func mode(exclusive, prohibited bool) devmap.Mode {
 	switch {
 	case prohibited:
 		return devmap.ModeProhibited
@@ -122,11 +136,14 @@ func Mode(exclusive, prohibited bool) devmap.Mode {
 
 // OrderedByBus reports whether CUDA has been told to number GPUs in bus order. By default it puts the fastest first, and
 // promises nothing about the rest.
-func OrderedByBus() bool { return os.Getenv(visible.OrderVariable) == BusOrder }
+func OrderedByBus() bool { return os.Getenv(visible.OrderVariable) == busOrder }
 
 // Alike reports whether all devices are of one model.
 func Alike(devices []devmap.Device) bool {
 	return !slices.ContainsFunc(devices, func(d devmap.Device) bool { return d.Name != devices[0].Name })
 }
 
-func isSlice(d devmap.Device) bool { return strings.HasPrefix(d.UUID, "MIG-") }
+// isSlice looks at the name too, since a file may give a MIG slice the UUID of its card.
+func isSlice(d devmap.Device) bool {
+	return strings.HasPrefix(d.UUID, "MIG-") || strings.Contains(d.Name, " MIG ")
+}

@@ -18,36 +18,36 @@ import (
 // Complete adds to a list of GPUs where they lie, how they differ, and the warnings. It asks NVML only what may matter
 // on this node, so a node of like and healthy GPUs is spared NVML's start-up. suspectLoss makes it look for lost GPUs
 // even without another sign of them.
-func (v *Vendor) Complete(inv discover.Inventory, suspectLoss bool) discover.Inventory {
+func Complete(inv discover.Inventory, want discover.Want, suspectLoss bool) discover.Inventory {
 	system, underMPS := topology.Local(), mps.Running()
-	inv.Vendor, inv.Traits = discover.NVIDIA, map[string]discover.Traits{}
+	inv.Vendor, inv.Traits, inv.Partial = name, map[string]discover.Traits{}, countGPUs(system) > len(inv.Visible)
 	unlike := !Alike(inv.Visible)
 	for ordinal, d := range inv.Visible {
 		inv.Visible[ordinal] = system.Locate(d)
 		mayBeHeld := d.Mode == devmap.ModeExclusive && !underMPS
-		if !v.Want.Names && !unlike && !mayBeHeld && !isSlice(d) {
+		if !want.Names && !unlike && !mayBeHeld && !isSlice(d) {
 			continue
 		}
-		var traits discover.Traits
+		traits := discover.Traits{Slice: isSlice(d)}
 		if device, known := nvprobe.Find(d.UUID); known {
 			traits.Bytes, _ = device.Memory()
 			traits.Held = mayBeHeld && isHeld(device)
-			if instance, ok := device.GPUInstance(); ok && isSlice(d) {
+			if instance, ok := device.GPUInstance(); ok && traits.Slice {
 				traits.Memory = fmt.Sprint(d.PCIBusID, "/", instance)
 			}
 		}
 		inv.Traits[d.UUID] = traits
 	}
-	if v.Want.Links && len(inv.Visible) > 1 {
+	if want.Links && len(inv.Visible) > 1 {
 		addLinks(inv.Visible)
 	}
 
 	_, narrowed := os.LookupEnv(visible.Variable)
-	if narrowed && inv.Hidden == nil && system.MayOpenMoreGPUs(len(inv.Visible)) {
-		inv.Hidden = system.OtherGPUs(inv.Visible)
+	if narrowed && inv.Hidden == nil && mayOpenMoreGPUs(system, len(inv.Visible)) {
+		inv.Hidden = otherGPUs(system, inv.Visible)
 	}
 	inv = withVariables(inv)
-	unexplained := !narrowed && system.MayOpenMoreGPUs(len(inv.Visible)) && !underMPS && !slices.ContainsFunc(inv.Visible, isSlice)
+	unexplained := !narrowed && mayOpenMoreGPUs(system, len(inv.Visible)) && !underMPS && !slices.ContainsFunc(inv.Visible, isSlice)
 	if suspectLoss || unexplained || inv.Missing {
 		inv.Warnings = append(inv.Warnings, lostWarning()...)
 	}
@@ -87,7 +87,7 @@ func lostWarning() []devmap.Warning {
 	}
 	var unaccounted []devmap.Device
 	if len(cards) > 0 {
-		unaccounted = topology.Local().OtherGPUs(known)
+		unaccounted = otherGPUs(topology.Local(), known)
 	}
 	for index, card := range cards {
 		if card.Lost && card.PCIBusID == "" && len(unaccounted) > 0 { // both lists are in bus order

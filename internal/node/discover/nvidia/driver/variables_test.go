@@ -10,6 +10,8 @@ import (
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/node/discover"
+	"github.com/taenv/taenv/internal/node/topology"
+	"github.com/taenv/taenv/internal/testing/fakesys"
 )
 
 func warningsWith(t *testing.T, visibleDevices, stepGPUs string, seen, hidden int) (codes []string) {
@@ -42,4 +44,9 @@ func TestTheDriversStartUpErrorsHaveTheirOwnRemedies(t *testing.T) {
 	for code, want := range map[int]string{802: "Fabric Manager", 803: "kernel module", 34: "stub", 805: "MPS", 1: "nvidia-smi"} {
 		assert.Contains(t, remedy(&cuda.Error{Code: code}), want)
 	}
+}
+
+func TestOtherGPUsAreThoseThatMayBeOpened(t *testing.T) {
+	s := topology.System(fakesys.Node{GPUs: []fakesys.GPU{{Bus: "0000:3b:00.0"}, {Bus: "0000:3c:00.0"}, {Bus: "0000:3d:00.0", Denied: true}}}.Root(t))
+	assert.Equal(t, []devmap.Device{{PCIBusID: "0000:3c:00.0", NUMANode: -1}}, otherGPUs(s, []devmap.Device{{PCIBusID: "0000:3b:00.0"}}))
 }

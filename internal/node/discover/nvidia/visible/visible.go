@@ -5,7 +5,6 @@
 package visible
 
 import (
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,9 +15,6 @@ const (
 	Variable      = "CUDA_VISIBLE_DEVICES"
 	OrderVariable = "CUDA_DEVICE_ORDER"
 )
-
-// ErrDuplicate is the error for a list that names a device twice, with which the driver refuses to start.
-var ErrDuplicate = errors.New(Variable + " names a GPU twice")
 
 const uuidDigits = 32
 
@@ -95,9 +91,9 @@ func digitsOf(uuid string) string {
 }
 
 // Resolve returns the devices that value leaves visible, in order, as positions in uuids. The first indexed of those
-// are the machine's GPUs in the driver's order; the others, MIG slices, can be named by UUID only.
-func Resolve(value string, uuids []string, indexed int) ([]int, error) {
-	var chosen []int
+// are the machine's GPUs in the driver's order; the others, MIG slices, can be named by UUID only. A list that names a
+// device twice leaves none, since the driver refuses to start with it.
+func Resolve(value string, uuids []string, indexed int) (chosen []int) {
 	for _, e := range entries(value) {
 		at := e.index
 		if at < 0 {
@@ -107,11 +103,17 @@ func Resolve(value string, uuids []string, indexed int) ([]int, error) {
 			break
 		}
 		if slices.Contains(chosen, at) {
-			return nil, ErrDuplicate
+			return nil
 		}
 		chosen = append(chosen, at)
 	}
-	return chosen, nil
+	return chosen
+}
+
+// Narrow returns what value leaves of a machine without slices, and what Explain says of it.
+func Narrow(value string, uuids []string) (chosen []int, fault string) {
+	chosen = Resolve(value, uuids, len(uuids))
+	return chosen, Explain(value, len(chosen))
 }
 
 // onlyMatch returns the position of the one UUID that starts with digits, or -1.

@@ -28,11 +28,11 @@ func TestAgreesWithARealDriver(t *testing.T) {
 		cells := strings.Split(row, "\t")
 		var value string
 		require.NoError(t, json.Unmarshal([]byte(cells[0]), &value))
-		chosen, err := Resolve(value, []string{theGPU}, 1)
+		chosen, fault := Narrow(value, []string{theGPU})
 		assert.Equal(t, cells[2], strconv.Itoa(len(chosen)), row)
-		assert.Equal(t, cells[1] == "INVALID_DEVICE", err != nil, row)
+		assert.Equal(t, cells[1] == "INVALID_DEVICE", strings.Contains(fault, "refuses to start"), row)
 		if len(chosen) == 0 {
-			assert.NotEmpty(t, Explain(value, 0), row)
+			assert.NotEmpty(t, fault, row)
 		}
 	}
 }
@@ -41,9 +41,7 @@ func TestResolve(t *testing.T) {
 	for value, want := range map[string][]int{
 		"3,1": {3, 1}, "2,7,1": {2}, "GPU-D,GPU-ab": {3, 1}, "GPU-a": nil, "1,GPU-c": {1}, "MIG-e": {4}, "4": nil,
 	} {
-		got, err := Resolve(value, append(four[:4:4], "MIG-e000"), 4)
-		require.NoError(t, err)
-		assert.Equal(t, want, got, value)
+		assert.Equal(t, want, Resolve(value, append(four[:4:4], "MIG-e000"), 4), value)
 	}
 }
 
@@ -73,8 +71,7 @@ func TestExplain(t *testing.T) {
 		theGPU[4:]:   write + theGPU,
 		"\x1b[2J":    `CUDA_VISIBLE_DEVICES="\x1b[2J" hides`,
 	} {
-		chosen, _ := Resolve(value, four, 4)
-		got := Explain(value, len(chosen))
+		_, got := Narrow(value, four)
 		assert.Equal(t, want == "", got == "", "%q: %s", value, got)
 		assert.Contains(t, got, want)
 	}
@@ -95,8 +92,7 @@ func FuzzExplain(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
-		chosen, _ := Resolve(value, four, 4)
-		message := Explain(value, len(chosen))
+		_, message := Narrow(value, four)
 		require.Less(t, len(message), 4000)
 		const lead = ": write " + Variable + "="
 		if at := strings.LastIndex(message, lead); at >= 0 && !strings.Contains(value, lead) {

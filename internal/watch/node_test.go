@@ -1,4 +1,4 @@
-package usage
+package watch
 
 import (
 	"fmt"
@@ -55,24 +55,13 @@ func TestMemoryUnderEachKindOfCgroup(t *testing.T) {
 		}, 0, 8192, 9},
 	} {
 		tc.files["proc/meminfo"], tc.files["proc/vmstat"] = "MemTotal:   16 kB\nMemFree: 1 kB\nMemAvailable:    8 kB", "oom_kill 9"
-		m := FindMemory(topology.System(fakesys.Node{Files: tc.files}.Root(t)))
-		free, _ := m.Free()
-		kills, _ := m.Kills()
+		m := findMemory(topology.System(fakesys.Node{Files: tc.files}.Root(t)))
+		free, _ := m.free()
+		kills, _ := m.kills()
 		assert.Equal(t, []int64{16384, tc.limit, tc.free, int64(tc.kills)}, []int64{m.TotalBytes, m.LimitBytes, free, int64(kills)}, name)
 	}
-	blank := FindMemory(topology.System(t.TempDir()))
-	_, freeKnown := blank.Free()
-	_, killsKnown := blank.Kills()
+	blank := findMemory(topology.System(t.TempDir()))
+	_, freeKnown := blank.free()
+	_, killsKnown := blank.kills()
 	assert.False(t, freeKnown || killsKnown)
-}
-
-func TestMPSLimit(t *testing.T) {
-	limit := func(value, visible string) int64 {
-		env := map[string]string{"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": value, "CUDA_VISIBLE_DEVICES": visible}
-		return MPSLimit(func(name string) string { return env[name] }, 1, "GPU-abcd")
-	}
-	for value, want := range map[string]int64{"0=1G,1=512MB": 512 << 20, "GPU-ab=4G": 4 << 30, "0=1G": 0, "": 0, "1=": 0, "1=-4G": 0, "=4G": 0} {
-		assert.Equal(t, want, limit(value, ""), value)
-	}
-	assert.EqualValues(t, 1<<30, limit("0=1G,1=2G", "GPU-abcd,GPU-ef"))
 }

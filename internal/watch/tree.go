@@ -1,4 +1,4 @@
-package usage
+package watch
 
 import (
 	"time"
@@ -6,16 +6,16 @@ import (
 	"github.com/taenv/taenv/internal/procfs"
 )
 
-// Tree follows the descendants of a rank's top process, without that process itself.
-type Tree struct {
+// tree follows the descendants of a rank's top process, without that process itself.
+type tree struct {
 	rank    Rank
 	seen    map[int]bool // by process id: whether it is a member
 	members []procfs.Process
 }
 
-// NewTree takes every process that exists now for a stranger, so call it before the program starts.
-func NewTree(rank Rank) *Tree {
-	t := &Tree{rank: rank, seen: map[int]bool{}}
+// newTree takes every process that exists now for a stranger, so call it before the program starts.
+func newTree(rank Rank) *tree {
+	t := &tree{rank: rank, seen: map[int]bool{}}
 	t.rank.Executable = "" // peers are of no interest here
 	for _, pid := range rank.Proc.IDs() {
 		t.seen[pid] = false
@@ -23,8 +23,8 @@ func NewTree(rank Rank) *Tree {
 	return t
 }
 
-// Update finds the processes that have come and gone, and leaves out the one called except. It reads files only of new ones.
-func (t *Tree) Update(except int) {
+// update finds the processes that have come and gone, and leaves out the one called except. It reads files only of new ones.
+func (t *tree) update(except int) {
 	seen := make(map[int]bool, len(t.seen))
 	t.members = t.members[:0]
 	for _, pid := range t.rank.Proc.IDs() {
@@ -36,24 +36,24 @@ func (t *Tree) Update(except int) {
 	t.seen = seen
 }
 
-// Totals is what the living members use.
-type Totals struct {
+// totals is what the living members use.
+type totals struct {
 	ResidentBytes int64
 	CPU           time.Duration // with that of the children that they have waited for
 	Threads       int
 }
 
-// Totals reads one file for each member.
-func (t *Tree) Totals() (sum Totals) {
+// sum reads one file for each member.
+func (t *tree) sum() (sum totals) {
 	for _, p := range t.members {
 		load, _ := p.Load()
-		sum = Totals{sum.ResidentBytes + load.ResidentBytes, sum.CPU + load.CPU, sum.Threads + load.Threads}
+		sum = totals{sum.ResidentBytes + load.ResidentBytes, sum.CPU + load.CPU, sum.Threads + load.Threads}
 	}
 	return sum
 }
 
-// Runnable counts the threads that are on a core or waiting for one. It reads one file for each thread.
-func (t *Tree) Runnable() (n int) {
+// runnable counts the threads that are on a core or waiting for one. It reads one file for each thread.
+func (t *tree) runnable() (n int) {
 	for _, p := range t.members {
 		for _, id := range p.Threads().IDs() {
 			if load, _ := p.Threads().Process(id).Load(); load.Runnable {
@@ -64,5 +64,5 @@ func (t *Tree) Runnable() (n int) {
 	return n
 }
 
-// Has reports whether a process was a member at the last Update.
-func (t *Tree) Has(pid int) bool { return t.seen[pid] }
+// has reports whether a process was a member at the last update.
+func (t *tree) has(pid int) bool { return t.seen[pid] }

@@ -1,6 +1,6 @@
 // The Go runtime replaces signal actions and unblocks signals as it starts, and exec would hand the result to the
 // program. This file notes the state before that happens, and puts it back.
-#include "process.h"
+#include "inherit.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -19,11 +19,13 @@ __attribute__((constructor)) static void note(void) {
 	}
 }
 
+int ta_was_ignored(int sig) { return sigismember(&ignored, sig) == 1; }
+
 // ta_wrap_restore must be called on the thread that is about to exec. Exec itself resets the signals that have handlers.
 void ta_wrap_restore(void) {
 	for (int sig = 1; sig < NSIG; sig++) {
 		struct sigaction action;
-		if (sigismember(&ignored, sig) == 1) signal(sig, SIG_IGN);
+		if (ta_was_ignored(sig)) signal(sig, SIG_IGN);
 		else if (sigaction(sig, NULL, &action) == 0 && action.sa_handler == SIG_IGN) signal(sig, SIG_DFL);
 	}
 	prctl(PR_SET_PDEATHSIG, parent_death_signal);

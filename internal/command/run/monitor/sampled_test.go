@@ -10,11 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
@@ -127,7 +125,9 @@ func TestMemoryThatMayBeTheProgramsIsNeverZero(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			job, dir, _ := sampledJob(t, holding+"; exec sleep 600")
-			runUntil(t, job, dir, func(r report.Rank) bool { return r.Program.NotSampled == notListed })
+			runUntil(t, job, dir, func(r report.Rank) bool {
+				return strings.HasPrefix(r.Program.NotSampled, "the driver lists none of the program's processes")
+			})
 			d := load(t, dir).Ranks[0].Devices[0]
 			assert.Nil(t, d.Usage)
 			assert.Empty(t, d.Others, "it is not known to be another's either")
@@ -200,7 +200,7 @@ func TestUnavailableFigureIsNotAPeak(t *testing.T) {
 	job, dir, _ := sampledJob(t, fmt.Sprintf("hold $$ %d; exec sleep 600", uint64(math.MaxUint64)))
 	job.During = func(p *testrig.Process) {
 		rank := awaitRank(t, dir, func(r report.Rank) bool {
-			return r.Program.NotSampled == noFigures
+			return strings.HasPrefix(r.Program.NotSampled, "the driver does not give each process's memory")
 		})
 		assert.Nil(t, rank.Devices[0].Usage)
 		p.Signal(syscall.SIGTERM)
@@ -217,46 +217,4 @@ func TestWithoutNVML(t *testing.T) {
 	rank := load(t, dir).Ranks[0]
 	assert.Contains(t, rank.Program.NotSampled, "NVML")
 	assert.True(t, rank.Devices[0].FreeUnknown)
-}
-
-func TestTimelinesAreBoundedAndKeepEveryPeakAndTheMean(t *testing.T) {
-	for seed := range 100 {
-		gaps := rapid.SliceOfN(rapid.Int64Range(0, int64(time.Hour)), 1, 400).Example(seed)
-		sizes := rapid.SliceOfN(rapid.Int64Range(0, 80*gib), len(gaps), len(gaps)).Example(seed)
-		line, mean := peaks{grid: fine}, means{grid: coarse}
-		var area float64
-		times := make([]time.Duration, len(gaps))
-		var at time.Duration
-		for i, gap := range gaps {
-			at += time.Duration(gap)
-			times[i] = at
-			line.add(at, sizes[i])
-			mean.add(at, float64(sizes[i]%101))
-			area += float64(sizes[i]%101) * time.Duration(gap).Seconds()
-		}
-		require.LessOrEqual(t, len(line.steps), fine.maxSteps)
-		require.Equal(t, slices.Max(sizes), line.peak)
-		require.Equal(t, line.peak, slices.Max(line.steps))
-		if got, known := mean.mean(); known {
-			require.InDelta(t, area/at.Seconds(), got, 1e-6)
-			require.LessOrEqual(t, len(mean.timeline()), coarse.maxSteps)
-			require.LessOrEqual(t, slices.Max(mean.timeline()), int32(100))
-		}
-		for i, size := range sizes {
-			require.GreaterOrEqual(t, line.steps[times[i]/line.step], size)
-		}
-	}
-}
-
-func TestPacerKeepsToTheBudget(t *testing.T) {
-	for cost, want := range map[time.Duration]time.Duration{
-		10 * time.Microsecond: minInterval, 2 * time.Millisecond: 2 * budget * time.Millisecond, time.Second: maxInterval,
-	} {
-		var p pacer
-		var interval time.Duration
-		for round := range time.Duration(100) {
-			interval = p.next(round * cost)
-		}
-		assert.InEpsilon(t, want, interval, 0.01)
-	}
 }

@@ -1,4 +1,4 @@
-package monitor
+package watch
 
 import (
 	"errors"
@@ -10,8 +10,6 @@ import (
 
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/node/discover"
-	"github.com/taenv/taenv/internal/node/discover/vendors"
-	"github.com/taenv/taenv/internal/node/usage"
 )
 
 // The rank's GPUs are read as often as the CPU budget allows, within these bounds.
@@ -34,13 +32,14 @@ const (
 	surveyBudget   = 600
 )
 
-// sampler reads the figures that a record keeps.
+// sampler takes the readings that a Watcher keeps.
 type sampler struct {
-	rec     *record
-	tree    *usage.Tree
-	witness int // a child of ours that is not the program's
-	family  *family
-	gpus    meters
+	w      *Watcher
+	rank   Rank
+	helper int // a child of ours that is not the program's
+	gpus   meters
+	// listed holds the processes on the GPUs in the last round, so that a round in which nothing has changed reads no file.
+	listed map[int]holder
 }
 
 // meters is the rank's own GPUs, and the others that its program could reach.
@@ -55,11 +54,12 @@ type foreignGPU struct {
 	discover.Meter
 }
 
-func openMeters(devices []report.Device) (m meters) {
+func openMeters(cfg Config) (m meters) {
+	devices := cfg.Rank.Devices
 	if len(devices) == 0 {
 		return meters{err: errors.New("the rank has no GPU")}
 	}
-	vendor := vendors.Meters(devices[0].Vendor)
+	vendor := cfg.Meters()
 	for _, d := range devices {
 		meter, err := vendor.Meter(d.UUID)
 		if err != nil {
@@ -78,32 +78,32 @@ func openMeters(devices []report.Device) (m meters) {
 	return m
 }
 
-// run feeds the record until the program ends. The host is read even while a driver is slow to start.
-func (s *sampler) run(devices []report.Device) {
+// run feeds the watcher until the program ends. The host is read even while a driver is slow to start.
+func (s *sampler) run() {
 	opened := make(chan meters, 1)
-	go func() { opened <- openMeters(devices) }()
+	go func() { opened <- openMeters(s.w.cfg) }()
 	var nextHost, nextSurvey time.Time
 	var pace pacer
 	for quick, timer := 0, time.NewTimer(0); ; {
 		select {
 		case s.gpus = <-opened:
-			s.rec.beginGPUs(s.readGPUs(), s.gpus.err)
+			s.w.beginGPUs(s.readGPUs(), s.gpus.err)
 			pace = pacer{used: cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID)} // starting the driver is no part of a round
 			continue
-		case <-s.rec.done:
+		case <-s.w.stopped:
 			return
 		case <-timer.C:
 		}
-		if s.gpus.own != nil && s.rec.addGPUs(s.readGPUs()) {
+		if s.gpus.own != nil && s.w.addGPUs(s.readGPUs()) {
 			quick = quickSamples
 		}
 		if now := time.Now(); now.After(nextSurvey) {
 			nextSurvey = now.Add(max(surveyInterval, cost(s.survey)*surveyBudget))
 		}
 		if now := time.Now(); now.After(nextHost) {
-			r := hostReading{ended: spentBy(unix.RUSAGE_CHILDREN), Totals: s.tree.Totals()}
-			r.free, r.freeKnown = s.rec.host.memory.Free()
-			s.rec.addHost(r)
+			r := hostReading{ended: spentBy(unix.RUSAGE_CHILDREN), totals: s.w.tree.sum()}
+			r.free, r.freeKnown = s.w.host.memory.free()
+			s.w.addHost(r)
 			nextHost = now.Add(hostInterval)
 		}
 		interval := pace.next(cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID))
@@ -115,25 +115,42 @@ func (s *sampler) run(devices []report.Device) {
 }
 
 func (s *sampler) readGPUs() []gpuReading {
-	readings := make([]gpuReading, len(s.gpus.own))
+	readings, listed := make([]gpuReading, len(s.gpus.own)), map[int]holder{}
 	for i, meter := range s.gpus.own {
 		r := &readings[i]
 		r.total, r.free = meter.Memory()
-		listed, err := meter.Holders()
-		r.holders, r.unlisted, r.load = s.family.relate(listed), err, meter.Load()
+		holders, err := meter.Holders()
+		for _, h := range holders {
+			listed[h.PID] = s.relate(h)
+			r.holders = append(r.holders, listed[h.PID])
+		}
+		r.unlisted, r.load = err, meter.Load()
 	}
-	s.family.endRound()
+	s.listed = listed
 	return readings
 }
 
+// relate adds to a process on a GPU how it relates to the rank.
+func (s *sampler) relate(now discover.Holder) holder {
+	h, known := s.listed[now.PID]
+	if h.Holder, h.rounds = now, h.rounds+1; known {
+		return h
+	}
+	if h = (holder{Holder: now, kinship: s.rank.Relate(now.PID)}); h.kinship == Stranger || h.kinship == Invisible {
+		h.outside = Describe(h.PID)
+	}
+	return h
+}
+
+// survey looks at every process and thread of the program, and for its memory on GPUs that are not its own.
 func (s *sampler) survey() {
-	s.tree.Update(s.witness)
+	s.w.tree.update(s.helper)
 	var strays []report.Stray
 	for _, gpu := range s.gpus.foreign {
 		listed, _ := gpu.Holders() // another rank's GPU is for that rank to report on
 		stray, found := gpu.Stray, false
 		for _, h := range listed {
-			if s.tree.Has(h.PID) {
+			if s.w.tree.has(h.PID) {
 				stray.PeakBytes, found = stray.PeakBytes+max(h.Bytes, 0), true
 			}
 		}
@@ -141,7 +158,7 @@ func (s *sampler) survey() {
 			strays = append(strays, stray)
 		}
 	}
-	s.rec.addSurvey(s.tree.Runnable(), strays)
+	s.w.addSurvey(s.w.tree.runnable(), strays)
 }
 
 // pacer spaces samples so that all the work of this process, writes included, stays within the budget.

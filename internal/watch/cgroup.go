@@ -1,9 +1,8 @@
-package usage
+package watch
 
 import (
 	"cmp"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -24,8 +23,8 @@ var (
 // noLimit is less than the number by which version 1 says that there is no limit, and more than any real one.
 const noLimit = 1 << 60
 
-// Memory reads the host memory that this process and its children may use.
-type Memory struct {
+// hostMemory reads the host memory that this process and its children may use.
+type hostMemory struct {
 	TotalBytes int64 // of the node; 0 if unknown
 	LimitBytes int64 // the lowest limit; 0 if there is none
 
@@ -40,24 +39,19 @@ type limitedGroup struct {
 	limit  int64
 }
 
-// FindMemory finds the limits of this process's cgroup and of those above it.
-func FindMemory(system topology.System) *Memory {
-	m := &Memory{system: system, files: version2}
+// findMemory finds the limits of this process's cgroup and of those above it.
+func findMemory(system topology.System) *hostMemory {
+	m := &hostMemory{system: system, files: version2}
 	if kib, ok := entry(system.Read("/proc/meminfo"), "MemTotal:"); ok {
 		m.TotalBytes = kib << 10
 	}
-	group := "/"
-	for line := range strings.Lines(system.Read("/proc/self/cgroup")) {
-		switch fields := strings.SplitN(strings.TrimSpace(line), ":", 3); {
-		case len(fields) < 3:
-		case slices.Contains(strings.Split(fields[1], ","), "memory"):
-			m.files, group = version1, fields[2]
-		case fields[1] == "" && m.files == version2:
-			group = fields[2]
-		}
+	groups, isVersion1 := system.Cgroups("memory")
+	if isVersion1 {
+		m.files = version1
+	} else {
+		groups, _ = system.Cgroups("")
 	}
-	// In a container the process's own cgroup is often mounted as the root, so the walk goes on past missing folders.
-	for group = path.Clean("/" + group); ; group = path.Dir(group) {
+	for _, group := range groups {
 		folder := path.Join(m.files.mount, group) + "/"
 		if limit, err := strconv.ParseInt(system.Read(folder+m.files.limit), 10, 64); err == nil && limit > 0 && limit < noLimit {
 			m.limited, m.LimitBytes = append(m.limited, limitedGroup{folder, limit}), min(cmp.Or(m.LimitBytes, limit), limit)
@@ -65,16 +59,13 @@ func FindMemory(system topology.System) *Memory {
 		if _, counts := entry(system.Read(folder+m.files.events), "oom_kill"); counts && m.killsFile == "" {
 			m.killsFile = folder + m.files.events
 		}
-		if group == "/" {
-			break
-		}
 	}
 	m.killsFile = cmp.Or(m.killsFile, "/proc/vmstat") // the root of version 2 has no file of its own
 	return m
 }
 
-// Free returns how much more could be taken before the kernel must kill, and whether that is known.
-func (m *Memory) Free() (free int64, known bool) {
+// free returns how much more could be taken before the kernel must kill, and whether that is known.
+func (m *hostMemory) free() (free int64, known bool) {
 	free, known = entry(m.system.Read("/proc/meminfo"), "MemAvailable:")
 	free <<= 10
 	for _, group := range m.limited {
@@ -92,8 +83,8 @@ func (m *Memory) Free() (free int64, known bool) {
 	return free, known
 }
 
-// Kills returns how many processes of the cgroup the kernel has ever killed for lack of memory, and whether that is known.
-func (m *Memory) Kills() (int, bool) {
+// kills returns how many processes of the cgroup the kernel has ever killed for lack of memory, and whether that is known.
+func (m *hostMemory) kills() (int, bool) {
 	n, known := entry(m.system.Read(m.killsFile), "oom_kill")
 	return int(n), known
 }

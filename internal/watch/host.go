@@ -1,4 +1,4 @@
-package monitor
+package watch
 
 import (
 	"time"
@@ -7,20 +7,19 @@ import (
 
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/node/topology"
-	"github.com/taenv/taenv/internal/node/usage"
 )
 
 // hostReading is one look at the program's processes and at the memory that is left to them.
 type hostReading struct {
 	ended spent // read first, so that a process that ends meanwhile is not counted twice
-	usage.Totals
+	totals
 	free      int64
 	freeKnown bool
 }
 
 // hostFigures is what has been seen of the program on the host.
 type hostFigures struct {
-	memory *usage.Memory
+	memory *hostMemory
 	cores  float64
 	// The kernel's counters do not start with the program.
 	killsBefore int
@@ -49,10 +48,10 @@ func spentBy(who int) spent {
 func newHostFigures(cpus string) hostFigures {
 	system := topology.Local()
 	h := hostFigures{
-		memory: usage.FindMemory(system), cores: usage.Cores(system, cpus), before: spentBy(unix.RUSAGE_CHILDREN),
+		memory: findMemory(system), cores: usableCores(system, cpus), before: spentBy(unix.RUSAGE_CHILDREN),
 		resident: peaks{grid: coarse}, runnable: means{grid: coarse},
 	}
-	h.killsBefore, _ = h.memory.Kills()
+	h.killsBefore, _ = h.memory.kills()
 	return h
 }
 
@@ -68,7 +67,7 @@ func (h *hostFigures) add(at time.Duration, r hostReading) {
 
 // addCounters takes what the kernel has counted, which includes whatever happened between two samples.
 func (h *hostFigures) addCounters() {
-	if kills, known := h.memory.Kills(); known {
+	if kills, known := h.memory.kills(); known {
 		h.kills = new(max(kills-h.killsBefore, 0))
 	}
 	ended := spentBy(unix.RUSAGE_CHILDREN)

@@ -1,4 +1,4 @@
-package monitor
+package watch
 
 import (
 	"math"
@@ -7,7 +7,6 @@ import (
 
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/node/discover"
-	"github.com/taenv/taenv/internal/node/usage"
 )
 
 const (
@@ -33,6 +32,14 @@ type gpuReading struct {
 	holders     []holder
 	unlisted    error // why holders is unknown
 	load        discover.Load
+}
+
+// holder is a process on a GPU.
+type holder struct {
+	discover.Holder
+	kinship Kinship
+	rounds  int            // in how many rounds in a row it has been listed before
+	outside report.Process // set for a process that is not the job's
 }
 
 // gpuFigures is what has been seen of one of the rank's GPUs.
@@ -98,16 +105,16 @@ func (g *gpuFigures) attribute(r gpuReading) (held int64, notSampled string) {
 	unclaimed, invisible := r.total-r.free, false
 	for _, h := range r.holders {
 		switch h.kinship {
-		case usage.MPSServer: // what it holds may be its clients'
+		case MPSServer: // what it holds may be its clients'
 			g.underMPS = true
 			continue
-		case usage.Own:
+		case Own:
 			if g.listsUs, held = true, held+h.Bytes; h.Bytes < 0 {
 				notSampled = noFigures
 			}
-		case usage.Stranger:
+		case Stranger:
 			g.addOther(h)
-		case usage.Invisible:
+		case Invisible:
 			if invisible = true; g.listsUs && h.rounds >= settledRounds {
 				g.addOther(h)
 			}
@@ -142,7 +149,7 @@ func (g *gpuFigures) addOther(h holder) {
 		i, g.others = len(g.others), append(g.others, h.outside)
 	}
 	g.others[i].PeakBytes = max(g.others[i].PeakBytes, h.Bytes)
-	g.others = usage.Largest(g.others)
+	g.others = Largest(g.others)
 }
 
 // fill copies the figures into d.
@@ -163,7 +170,7 @@ func (g *gpuFigures) fill(d *report.Device) {
 	}
 	d.Others = slices.Clone(g.others)
 	if g.listsUs && g.unclaimedAtStart > g.mostReserved() {
-		d.Others = usage.Largest(append(d.Others, report.Process{PeakBytes: g.unclaimedAtStart}))
+		d.Others = Largest(append(d.Others, report.Process{PeakBytes: g.unclaimedAtStart}))
 	}
 }
 

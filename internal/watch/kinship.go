@@ -1,6 +1,4 @@
-// Package usage measures what a rank uses of its node, and tells its processes from those of others. It serves the reports
-// of both the wrapper and the library.
-package usage
+package watch
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package usage
+package watch
 
 import (
 	"os"
@@ -11,8 +11,8 @@ import (
 	"github.com/taenv/taenv/internal/procfs"
 )
 
-// Cores returns how many cores' worth of time a rank can get from a list of CPUs, or 0 if the list is unknown.
-func Cores(system topology.System, cpus string) float64 {
+// usableCores returns how many cores' worth of time a rank can get from a list of CPUs, or 0 if the list is unknown.
+func usableCores(system topology.System, cpus string) float64 {
 	set, _ := cpuset.Parse(cpus)
 	cores := float64(len(set.List()))
 	for _, quota := range system.Quotas() {
@@ -30,13 +30,13 @@ func OfThisProcess(cpus string) *report.HostUsage {
 	if !ok || !known {
 		return nil
 	}
-	memory := FindMemory(system)
+	memory := findMemory(system)
 	peakKiB, _ := strconv.ParseInt(strings.TrimSuffix(self.Status("VmHWM"), " kB"), 10, 64)
 	u := &report.HostUsage{
 		Seconds: age.Seconds(), PeakBytes: peakKiB << 10, TotalBytes: memory.TotalBytes, LimitBytes: memory.LimitBytes,
-		CPUSeconds: load.CPU.Seconds(), Cores: Cores(system, cpus), Threads: load.Threads,
+		CPUSeconds: load.CPU.Seconds(), Cores: usableCores(system, cpus), Threads: load.Threads,
 	}
-	if free, known := memory.Free(); known {
+	if free, known := memory.free(); known {
 		u.FreeBytes = &free
 	}
 	return u

@@ -1,1 +1,0 @@
-void ta_wrap_restore(void);

@@ -1,0 +1,208 @@
+package watch
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/node/discover"
+	"github.com/taenv/taenv/internal/node/mps"
+)
+
+const (
+	// A rise by one part in largeRise of a memory is urgent, since the launcher's SIGKILL may be near. One part in
+	// leap, between two samples, also quickens the sampling. Both can happen only so many times in a program's life.
+	largeRise, leap = 100, 20
+	// quickestContext is less time than a program needs to get memory on a GPU.
+	quickestContext = 250 * time.Millisecond
+	// silence is how long the driver may take over one reading before the figures count as cut short.
+	silence = 5 * maxInterval
+	// firstSamplePatience is how long the end of the program may wait for the driver's first answer.
+	firstSamplePatience = 2 * time.Second
+)
+
+// Config says what to watch.
+type Config struct {
+	Rank   report.Rank            // its CPUs and its devices
+	Meters func() discover.Meters // of those devices' vendor
+	Env    []string               // the program's variables
+	// Changed is called when a new Snapshot would say more than the last. It must not block. The change is urgent if the
+	// program may be about to run out of memory, and so to be killed along with its watcher.
+	Changed func(urgent bool)
+}
+
+// Watcher keeps the figures of a program that is a child of this process.
+type Watcher struct {
+	cfg      Config
+	start    time.Time
+	underMPS bool // an MPS daemon was running before the program
+	tree     *tree
+	exited   chan struct{} // the program has ended
+	sampled  chan struct{} // the first sample of the GPUs is in
+	stopped  chan struct{} // no more samples are wanted
+
+	mu         sync.Mutex
+	gpus       []gpuFigures // one for each device
+	notSampled string       // why the program's GPU memory is unknown, or ""
+	gaveUp     bool         // the GPUs will not be sampled
+	host       hostFigures
+	strays     []report.Stray
+	last       report.Rank // the latest Snapshot
+}
+
+// New returns a watcher whose times count from now. Call it before the program starts.
+func New(cfg Config) *Watcher {
+	w := &Watcher{
+		cfg: cfg, start: time.Now(), underMPS: mps.Running(), tree: newTree(ThisRank()),
+		exited: make(chan struct{}), sampled: make(chan struct{}), stopped: make(chan struct{}),
+		notSampled: "the driver gave no answer in time", host: newHostFigures(cfg.Rank.CPUs),
+	}
+	w.gpus = slices.Repeat([]gpuFigures{{held: peaks{grid: fine}, busy: means{grid: coarse}}}, len(cfg.Rank.Devices))
+	w.last = w.figures(0)
+	return w
+}
+
+// Start begins to take samples. helper is the id of a child of this process that is no part of the program.
+func (w *Watcher) Start(helper int) {
+	go (&sampler{w: w, helper: helper, rank: ThisRank()}).run()
+}
+
+// Stop is for when the program has ended. If the driver has not answered yet, it waits a moment for that.
+func (w *Watcher) Stop() {
+	close(w.exited)
+	defer close(w.stopped)
+	select {
+	case <-w.sampled:
+	case <-time.After(firstSamplePatience):
+	}
+}
+
+// beginGPUs takes the first readings, or why there will be none.
+func (w *Watcher) beginGPUs(readings []gpuReading, err error) {
+	defer close(w.sampled)
+	select {
+	case <-w.exited:
+		if err == nil && time.Since(w.start) > quickestContext {
+			w.setNotSampled("the program ended before the driver gave its first answer")
+			return
+		}
+	default:
+	}
+	if err != nil {
+		w.setNotSampled(err.Error())
+		return
+	}
+	w.addGPUs(readings)
+}
+
+func (w *Watcher) setNotSampled(why string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.notSampled, w.gaveUp = why, true
+	w.cfg.Changed(false)
+}
+
+// addGPUs takes a reading of each device, and reports whether the program's memory has leapt to a new peak.
+func (w *Watcher) addGPUs(readings []gpuReading) (leapt bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.gaveUp {
+		return false
+	}
+	notSampled := ""
+	for i, reading := range readings {
+		g, saved := &w.gpus[i], &w.last.Devices[i]
+		before := g.held.peak
+		notSampled = cmp.Or(g.add(time.Since(w.start), reading), notSampled)
+		size, savedPeak := g.total, int64(0)
+		if saved.Usage != nil {
+			savedPeak = saved.Usage.PeakBytes
+		}
+		leapt = leapt || size > 0 && g.held.peak-before > size/leap
+		switch {
+		case size > 0 && max(g.held.peak-savedPeak, saved.FreeBytes-g.leastFree) > size/largeRise:
+			w.cfg.Changed(true)
+		case g.held.peak > savedPeak, saved.FreeUnknown && g.measured, len(g.others) > len(saved.Others):
+			w.cfg.Changed(false)
+		}
+	}
+	if w.notSampled != notSampled {
+		w.notSampled = notSampled
+		w.cfg.Changed(false)
+	}
+	return leapt
+}
+
+func (w *Watcher) addHost(reading hostReading) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	h, saved := &w.host, w.last.HostUsage
+	h.add(time.Since(w.start), reading)
+	rise := h.resident.peak - saved.PeakBytes
+	if saved.FreeBytes != nil {
+		rise = max(rise, *saved.FreeBytes-*h.leastFree)
+	}
+	switch {
+	case h.room() > 0 && rise > h.room()/largeRise:
+		w.cfg.Changed(true)
+	case h.resident.peak > saved.PeakBytes+saved.PeakBytes/10:
+		w.cfg.Changed(false)
+	}
+}
+
+func (w *Watcher) addSurvey(runnable int, strays []report.Stray) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if at := time.Since(w.start); at > minInterval { // at first there is only the thread that is starting the program
+		w.host.runnable.add(at, float64(runnable))
+	}
+	for _, stray := range strays {
+		i := slices.IndexFunc(w.strays, func(s report.Stray) bool { return s.UUID == stray.UUID })
+		if i < 0 {
+			i, w.strays = len(w.strays), append(w.strays, stray)
+			w.cfg.Changed(false)
+		}
+		w.strays[i].PeakBytes = max(w.strays[i].PeakBytes, stray.PeakBytes)
+	}
+}
+
+// Snapshot returns the rank with its figures so far, for a program that has run for some time. notSampled says why its
+// GPU memory is unknown, if it is.
+func (w *Watcher) Snapshot(ran time.Duration) (rank report.Rank, notSampled string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.host.addCounters()
+	w.last, notSampled = w.figures(ran), w.notSampled
+	for _, g := range w.gpus {
+		if g.last > 0 && ran-g.last > silence {
+			notSampled = "the driver stopped answering after " + g.last.Round(time.Second).String()
+		}
+	}
+	return w.last, notSampled
+}
+
+// figures needs mu.
+func (w *Watcher) figures(ran time.Duration) report.Rank {
+	rank := w.cfg.Rank
+	rank.HostUsage, rank.Strays, rank.Devices = w.host.usage(seconds(ran)), slices.Clone(w.strays), slices.Clone(rank.Devices)
+	for i := range rank.Devices {
+		g, d := &w.gpus[i], &rank.Devices[i]
+		if g.fill(d); g.underMPS || w.underMPS {
+			d.LimitBytes = mps.MemoryLimit(w.getenv, i, d.UUID)
+		}
+	}
+	return rank
+}
+
+// getenv looks up a variable of the program's.
+func (w *Watcher) getenv(name string) string {
+	for _, pair := range w.cfg.Env {
+		if value, found := strings.CutPrefix(pair, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}
