@@ -1,8 +1,10 @@
 package pooltest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 )
 
@@ -23,14 +25,29 @@ type Source struct {
 
 	mu      sync.Mutex
 	next    uintptr
-	regions map[uintptr]int64
-	pages   map[uintptr]bool
+	regions map[uintptr]*region
+	mapped  int64 // bytes
 	calls   int64
+}
+
+// A region is what one Acquire returned.
+type region struct {
+	addr  uintptr
+	size  int64
+	pages []bool // whether each is mapped, as far as any call has reached
+}
+
+// pagesOf returns the pages that size bytes at addr touch.
+func (r *region) pagesOf(addr uintptr, size int64) []bool {
+	offset := int(addr - r.addr)
+	first, end := offset/PageSize, (offset+int(size)+PageSize-1)/PageSize
+	r.pages = append(r.pages, make([]bool, max(end-len(r.pages), 0))...)
+	return r.pages[first:end]
 }
 
 // NewSource returns a source whose addresses start at an odd multiple of 4 KiB, and are aligned to 256 bytes.
 func NewSource() *Source {
-	return &Source{next: 1<<40 + 4096, regions: map[uintptr]int64{}, pages: map[uintptr]bool{}}
+	return &Source{next: 1<<40 + 4096, regions: map[uintptr]*region{}}
 }
 
 func (s *Source) call(name string, size int64, do func()) error {
@@ -59,7 +76,7 @@ func (s *Source) Acquire(size int64) (addr uintptr, err error) {
 	err = s.call("acquire", size, func() {
 		addr = s.next
 		s.next += uintptr(size+255) &^ 255
-		s.regions[addr] = size
+		s.regions[addr] = &region{addr: addr, size: size}
 	})
 	return addr, err
 }
@@ -67,8 +84,8 @@ func (s *Source) Acquire(size int64) (addr uintptr, err error) {
 // Release implements umpool.Source.
 func (s *Source) Release(addr uintptr, size int64) error {
 	return s.call("release", size, func() {
-		if s.regions[addr] != size {
-			panic(fmt.Sprintf("release of %d bytes at %#x, where %d are held", size, addr, s.regions[addr]))
+		if held := cmp.Or(s.regions[addr], &region{}).size; held != size {
+			panic(fmt.Sprintf("release of %d bytes at %#x, where %d are held", size, addr, held))
 		}
 		delete(s.regions, addr)
 	})
@@ -88,47 +105,49 @@ func (s *Source) Unmap(addr uintptr, size int64) error {
 }
 
 func (s *Source) setMapped(addr uintptr, size int64, mapped bool) {
-	if base, ok := s.regionOf(addr, size); !ok || (addr-base)%PageSize != 0 || size%PageSize != 0 {
+	r := s.regionOf(addr, size)
+	if r == nil || (addr-r.addr)%PageSize != 0 || size%PageSize != 0 {
 		panic(fmt.Sprintf("%d bytes at %#x are not whole pages of a range", size, addr))
 	}
-	for page := addr; page < addr+uintptr(size); page += PageSize {
-		if s.pages[page] == mapped {
-			panic(fmt.Sprintf("the page at %#x already has mapped=%t", page, mapped))
+	pages := r.pagesOf(addr, size)
+	for i := range pages {
+		if pages[i] == mapped {
+			panic(fmt.Sprintf("the page at %#x already has mapped=%t", addr+uintptr(i*PageSize), mapped))
 		}
-		if s.pages[page] = true; !mapped {
-			delete(s.pages, page)
-		}
+		pages[i] = mapped
 	}
+	if !mapped {
+		size = -size
+	}
+	s.mapped += size
 }
 
-func (s *Source) regionOf(addr uintptr, size int64) (uintptr, bool) {
-	for base, length := range s.regions {
-		if addr >= base && addr+uintptr(size) <= base+uintptr(length) {
-			return base, true
+// regionOf returns the region that holds all of the addresses, or nil.
+func (s *Source) regionOf(addr uintptr, size int64) *region {
+	for _, r := range s.regions {
+		if addr >= r.addr && addr+uintptr(size) <= r.addr+uintptr(r.size) {
+			return r
 		}
 	}
-	return 0, false
+	return nil
 }
 
 // Backs reports whether the addresses lie within one region, and with mapped set, whether all their pages are mapped.
 func (s *Source) Backs(addr uintptr, size int64, mapped bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	base, ok := s.regionOf(addr, size)
-	for page := addr - (addr-base)%PageSize; ok && mapped && page < addr+uintptr(size); page += PageSize {
-		ok = s.pages[page]
-	}
-	return ok
+	r := s.regionOf(addr, size)
+	return r != nil && (!mapped || !slices.Contains(r.pagesOf(addr, size), false))
 }
 
 // Held returns the bytes that are acquired, and those that are mapped.
 func (s *Source) Held() (acquired, mapped int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, size := range s.regions {
-		acquired += size
+	for _, r := range s.regions {
+		acquired += r.size
 	}
-	return acquired, int64(len(s.pages)) * PageSize
+	return acquired, s.mapped
 }
 
 // Calls returns the number of calls so far, failed ones included.
