@@ -28,6 +28,6 @@ func ExampleAssign() {
 
 func ExampleParsePolicy() {
 	policy, err := devmap.ParsePolicy(" Map: 1, 0 ")
-	fmt.Println(policy, policy == "map:1,0", err)
+	fmt.Println(policy, policy == devmap.Map(1, 0), err)
 	// Output: map:1,0 true <nil>
 }

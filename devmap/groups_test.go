@@ -46,7 +46,7 @@ func TestARanksGPUsAreTheBestLinkedGroup(t *testing.T) {
 		"equal links":           {linked("AB AC AD BC BD CD", perRank(2, alike(2, "DCBA"))), "", "DC BA"},
 		"the tree, if unlinked": {inTree(perRank(2, alike(2, "ABCEF"))), "", "AB EF"},
 		"closest comes first":   {edit(inTree(linked("AC BD", perRank(2, alike(1, "ABCD")))), onNode0), devmap.Closest, "AB"},
-		"a map is kept":         {linked("AC BD", perRank(2, alike(2, "ABCD"))), "map:0,1,2,3", "AB CD"},
+		"a map is kept":         {linked("AC BD", perRank(2, alike(2, "ABCD"))), devmap.Map(0, 1, 2, 3), "AB CD"},
 	} {
 		got, _ := outcome(t, c.node, c.policy)
 		assert.Equal(t, c.want, got, name)

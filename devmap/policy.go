@@ -9,8 +9,7 @@ import (
 // Policy is a rule for giving out GPUs. Assign takes the zero Policy for RoundRobin.
 type Policy string
 
-// The policies that have names. A Policy may also be a map, such as "map:3,2,1,0", which gives local rank i the ith ordinal.
-// With n GPUs per rank, each rank takes the next n. A list that is too short for the ranks repeats.
+// The policies, besides those that [Map] makes.
 const (
 	// RoundRobin gives ranks that see the same GPUs their local rank modulo the number of GPUs. Where they see
 	// different ones, each gets one that it sees, and the busiest GPU has as few ranks as possible.
@@ -26,6 +25,16 @@ const (
 )
 
 const mapPrefix = "map:"
+
+// Map returns the policy that gives local rank i the ith of ordinals. With n GPUs per rank, each rank takes the next n.
+// A list that is too short for the ranks repeats.
+func Map(ordinals ...int) Policy {
+	texts := make([]string, len(ordinals))
+	for i, ordinal := range ordinals {
+		texts[i] = strconv.Itoa(ordinal)
+	}
+	return Policy(mapPrefix + strings.Join(texts, ","))
+}
 
 // ParsePolicy reads round-robin, strict, block, closest, spread or a map such as map:3,2,1,0, forgiving spaces and letter
 // case. In a map, - stands for a rank with no GPU.

@@ -45,7 +45,8 @@ func vendorsKnownTo(t *testing.T, path string, source any) (places []string) {
 				found = node.Value
 			}
 		case *ast.BinaryExpr:
-			if isVendorField(node.X) && isText(node.Y) || isVendorField(node.Y) && isText(node.X) {
+			compares := node.Op == token.EQL || node.Op == token.NEQ
+			if compares && (isVendorField(node.X) && isText(node.Y) || isVendorField(node.Y) && isText(node.X)) {
 				found = "a comparison"
 			}
 		case *ast.SwitchStmt:

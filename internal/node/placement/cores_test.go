@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/cpuset"
 	"github.com/taenv/taenv/internal/node/affinity"
 	"github.com/taenv/taenv/internal/node/topology"
@@ -28,7 +29,7 @@ func TestRanksDivideAQuotaThatTheyShare(t *testing.T) {
 		for i := range views {
 			views[i].Quotas = quotas(uint64(i))
 		}
-		d := decide(t, views, 1, Options{Bind: true, Policy: "map:2,3"})
+		d := decide(t, views, 1, Options{Bind: true, Policy: devmap.Map(2, 3)})
 		assert.Equal(t, want, fmt.Sprint(d.Threads, " ", codes(d.Warnings)))
 	}
 }
@@ -37,13 +38,13 @@ func TestMemoryFollowsTheRanksCores(t *testing.T) {
 	onNode(t)
 	views := viewsOn(1, cpuset.Range(0, 7).Union(cpuset.Range(48, 55)))
 	for opts, want := range map[Options]string{
-		{Bind: true, Policy: "map:2"}:                              "[1] false",
-		{Bind: true, Policy: "map:2", MemoryBinding: StrictMemory}: "[1] true",
-		{Bind: true, MemoryBinding: AnyMemory}:                     "[] false",
-		{Cores: AllCores}:                                          "[] false",
-		{Cores: AllCores, MemoryBinding: StrictMemory}:             "[0 1] true",
-		{Cores: "map:48-49", MemoryBinding: StrictMemory}:          "[1] true",
-		{MemoryBinding: StrictMemory}:                              "[] false",
+		{Bind: true, Policy: devmap.Map(2)}:                              "[1] false",
+		{Bind: true, Policy: devmap.Map(2), MemoryBinding: StrictMemory}: "[1] true",
+		{Bind: true, MemoryBinding: AnyMemory}:                           "[] false",
+		{Cores: AllCores}:                                                "[] false",
+		{Cores: AllCores, MemoryBinding: StrictMemory}:                   "[0 1] true",
+		{Cores: "map:48-49", MemoryBinding: StrictMemory}:                "[1] true",
+		{MemoryBinding: StrictMemory}:                                    "[] false",
 	} {
 		d := decide(t, views, 0, opts)
 		assert.Equal(t, want, fmt.Sprint(d.memoryNodes, d.strictMemory), "%+v", opts)
@@ -67,7 +68,7 @@ func TestUnbindUndoesBindAndOpenMPsPlacesAreLeftAlone(t *testing.T) {
 func TestARanksGPUCanBePutAtItsLocalRank(t *testing.T) {
 	onNode(t)
 	views := viewsOn(3, cpuset.Of(0))
-	decisions, err := DecideHere(views, Options{Policy: "map:3,1,1"})
+	decisions, err := DecideHere(views, Options{Policy: devmap.Map(3, 1, 1)})
 	require.NoError(t, err)
 	for rank, want := range [][]int{{3, 1, 0, 2}, {3, 1, 0, 2}, {3, 0, 1, 2}} {
 		order, fits := views[rank].WithOwnGPUAt(rank, decisions, rank)

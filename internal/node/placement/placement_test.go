@@ -88,7 +88,7 @@ func TestBindGivesWholeCoresNearTheGPU(t *testing.T) {
 func TestBindKeepsCPUsThatAreAllRemote(t *testing.T) {
 	onNode(t)
 	before := affinity.Current()
-	d := decide(t, viewsOn(1, cpuset.Range(0, 7)), 0, Options{Bind: true, Policy: "map:3"})
+	d := decide(t, viewsOn(1, cpuset.Range(0, 7)), 0, Options{Bind: true, Policy: devmap.Map(3)})
 	require.NoError(t, d.Bind())
 	assert.Equal(t, "0-7", d.CPUs)
 	assert.Equal(t, []string{devmap.RemoteNUMA}, codes(d.Warnings))
@@ -109,7 +109,7 @@ func TestAFailedBindingBecomesAWarning(t *testing.T) {
 func TestAWrappersAssignmentIsKept(t *testing.T) {
 	onNode(t, UUIDVariable, "GPU-a2,GPU-a1", OwnerVariable, ":0/1")
 	views := []View{observe(0, devices)}
-	assert.Equal(t, []int{2, 1}, decide(t, views, 0, Options{Policy: "map:9"}).Ordinals)
+	assert.Equal(t, []int{2, 1}, decide(t, views, 0, Options{Policy: devmap.Map(9)}).Ordinals)
 	_, err := DecideHere(views, Options{GPUsPerRank: 3})
 	require.ErrorContains(t, err, "pass --gpus-per-rank 3 to ta-launch")
 
