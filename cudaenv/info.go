@@ -1,6 +1,9 @@
 package cudaenv
 
-import "github.com/taenv/taenv/internal/device/kernel"
+import (
+	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/device/kernel"
+)
 
 // Info is what never changes about a device. On the host back end the limits are all zero.
 type Info struct {
@@ -25,12 +28,13 @@ type Info struct {
 
 // Info returns the device's identity and limits.
 func (d *Device) Info() Info {
-	id, l := d.core().Identity(), kernel.On(d.core()).Limits()
+	id := d.core().Identity()
+	_, l := backend.CUDA(d.core().Backend())
 	return Info{
 		Ordinal: id.Ordinal, UUID: id.UUID, PCIBusID: id.PCIBusID, Name: id.Name, NUMANode: id.NUMANode, SharedBy: id.SharedBy,
 		Major: l.Major, Minor: l.Minor, Multiprocessors: l.Multiprocessors,
-		MaxThreadsPerBlock: l.MaxThreadsPerBlock, MaxBlock: Dim(l.MaxBlock), MaxGrid: Dim(l.MaxGrid),
-		SharedBytesPerBlock: l.SharedBytesPerBlock, MaxSharedBytesPerBlock: l.MaxSharedBytesPerBlock,
+		MaxThreadsPerBlock: l.MaxThreadsPerBlock, MaxBlock: Dim(kernel.DimOf(l.MaxBlock)), MaxGrid: Dim(kernel.DimOf(l.MaxGrid)),
+		SharedBytesPerBlock: l.SharedPerBlock, MaxSharedBytesPerBlock: l.MaxSharedPerBlock,
 		ManagedMemory: l.ManagedMemory, ConcurrentManagedAccess: l.ConcurrentManagedAccess,
 	}
 }

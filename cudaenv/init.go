@@ -69,7 +69,7 @@ func (a *attempt) isOpen() bool {
 }
 
 func startOrJoin(ctx context.Context, cfg job.Config, mayRestart bool) (*Env, error) {
-	if a := latest.Load(); mayRestart && a != nil && a.isOpen() && a.env.job.IsClosing() && !waitFor(ctx, a.env.job.Closed()) {
+	if a := latest.Load(); mayRestart && a != nil && a.isOpen() && a.env.job.IsClosing() && !closed.Wait(ctx, a.env.job.Closed()) {
 		return nil, order.Failed("wait for Close", deadline.Err(ctx))
 	}
 	latestMu.Lock()
@@ -92,17 +92,8 @@ func startOrJoin(ctx context.Context, cfg job.Config, mayRestart bool) (*Env, er
 		close(a.done)
 	case over && a.err == nil:
 		return nil, order.Failed("get the instance", order.ErrEnvClosed)
-	case !waitFor(ctx, a.done):
+	case !closed.Wait(ctx, a.done):
 		return nil, order.Failed("wait for Init", deadline.Err(ctx))
 	}
 	return a.env, a.err
-}
-
-// waitFor reports false if ctx ends before done is closed.
-func waitFor(ctx context.Context, done <-chan struct{}) bool {
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	return closed.Is(done)
 }

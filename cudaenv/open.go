@@ -10,15 +10,9 @@ import (
 	"github.com/taenv/taenv/internal/device/kernel"
 	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/job"
-	"github.com/taenv/taenv/internal/job/settings"
-	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/umpool"
 )
-
-var exchangePolicies = map[string]exchange.Policy{
-	settings.ExchangeAuto: exchange.IPCWhereFaster, settings.ExchangeIPC: exchange.IPCWherePossible, settings.ExchangeStaged: exchange.NeverIPC,
-}
 
 // openDevices opens all or none. They get their pools later.
 func (e *Env) openDevices(gpus []job.GPU) (_ *order.Env, err error) {
@@ -29,23 +23,22 @@ func (e *Env) openDevices(gpus []job.GPU) (_ *order.Env, err error) {
 		}
 	}()
 	files := os.DirFS(cmp.Or(string(topology.Local()), "/"))
-	contexts := make([]*cuda.Context, len(gpus)) // nil on the host back end
-	for i, g := range gpus {
+	for _, g := range gpus {
 		id := order.Identity{Ordinal: g.Ordinal, UUID: g.UUID, PCIBusID: g.PCIBusID, Name: g.Name, NUMANode: g.NUMANode, SharedBy: g.SharedBy}
 		opened := backend.OpenHost()
 		if g.Driver != nil {
-			if opened, contexts[i], err = backend.OpenCUDA(*g.Driver, g.Properties, files); err != nil {
+			if opened, err = backend.OpenCUDA(*g.Driver, g.Properties, files); err != nil {
 				return nil, fmt.Errorf("create a context on %v: %w; see with nvidia-smi whether another process has the GPU", id, err)
 			}
 		}
-		kernel.Attach(env.AddDevice(id, opened), contexts[i], g.Properties)
+		kernel.Attach(env.AddDevice(id, opened))
 	}
 	expandable := e.settings.Expandable && !e.settings.PoolDebug // whole mapped pages would hide an overrun
 	if err := env.Open(e.settings.Streams, expandable); err != nil {
 		return nil, err
 	}
-	for i, d := range env.Devices() {
-		exchange.Attach(d, contexts[i], exchangePolicies[e.settings.Exchange])
+	for _, d := range env.Devices() {
+		exchange.Attach(d, exchange.Policy(e.settings.Exchange))
 	}
 	return env, nil
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taenv/taenv/cudaenv"
-	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
 )
 
@@ -160,7 +159,7 @@ func TestDoBindsTheContextAndGuardsItsBuffers(t *testing.T) {
 	hold(t, s)
 	failure := errors.New("from foreign code")
 	assert.Same(t, failure, s.Do(func() error {
-		assert.Equal(t, d.Handle(), must(cuda.Current()))
+		assert.Equal(t, d.Handle(), must(fakegpu.CurrentContext()))
 		return failure
 	}, x))
 	require.NoError(t, x.Free())

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"github.com/taenv/taenv/cudaenv"
 	"github.com/taenv/taenv/internal/comm/nccl"
 	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/job"
 	"github.com/taenv/taenv/internal/job/agree"
 	"github.com/taenv/taenv/internal/job/settings"
 	library "github.com/taenv/taenv/internal/native/nccl"
@@ -92,16 +92,10 @@ func (r *Run) shareFacts(ctx context.Context, env *cudaenv.Env, comm *mpienv.Com
 	if err := agree.All(ctx, comm, err); err != nil {
 		return err
 	}
-	all, err := mpienv.Allgather(ctx, comm, own)
-	if err != nil {
+	if r.ranks, err = job.Gather(ctx, comm, own, job.EveryRank); err != nil {
 		return err
 	}
-	r.ranks = make([]rankFacts, len(all))
-	for rank, text := range all {
-		facts := &r.ranks[rank]
-		if err := json.Unmarshal(text, facts); err != nil {
-			return err
-		}
+	for rank, facts := range r.ranks {
 		if rank == r.rank {
 			for i, d := range env.Devices() {
 				r.local[len(r.places)+i] = (*order.Device)(d)
@@ -126,11 +120,10 @@ func (r *Run) shareFacts(ctx context.Context, env *cudaenv.Env, comm *mpienv.Com
 	return nil
 }
 
-// ownFacts returns this rank's rankFacts as JSON.
-func ownFacts(env *cudaenv.Env, cfg Config) ([]byte, error) {
+func ownFacts(env *cudaenv.Env, cfg Config) (rankFacts, error) {
 	share, err := settings.Switch(shareVariable)
 	if err != nil {
-		return nil, err
+		return rankFacts{}, err
 	}
 	facts := rankFacts{Host: agree.Host(), ShareGPU: cfg.ShareGPU || share}
 	for _, d := range env.Devices() {
@@ -144,7 +137,7 @@ func ownFacts(env *cudaenv.Env, cfg Config) ([]byte, error) {
 	if err != nil {
 		facts.NCCLError = agree.Encode(err)
 	}
-	return json.Marshal(facts)
+	return facts, nil
 }
 
 // actAsSeparateNode makes NCCL take this rank for a node of its own. NCCL looks for shared GPUs only within a node.

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/job/agree"
 	library "github.com/taenv/taenv/internal/native/nccl"
 	"github.com/taenv/taenv/mpienv"
@@ -180,12 +181,8 @@ func (x *idExchange) receive(ctx context.Context, from address) (message, error)
 		var err error
 		if other == nil {
 			err = x.read(ctx, from.rank)
-		} else {
-			select {
-			case <-other:
-			case <-ctx.Done():
-				err = ctx.Err()
-			}
+		} else if !closed.Wait(ctx, other) {
+			err = ctx.Err()
 		}
 		if err != nil {
 			return message{}, x.waitFailed(ctx, from.rank, err)

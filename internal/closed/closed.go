@@ -1,7 +1,10 @@
 // Package closed tells that something has been closed.
 package closed
 
-import "errors"
+import (
+	"context"
+	"errors"
+)
 
 // Err is the ErrClosed of every public package, so errors.Is finds it under any of those names. It ends a sentence such as
 // "the pool is ...".
@@ -15,4 +18,13 @@ func Is(channel <-chan struct{}) bool {
 	default:
 		return false
 	}
+}
+
+// Wait waits for a channel that only ever gets closed, and reports false if ctx ends first.
+func Wait(ctx context.Context, channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+	case <-ctx.Done():
+	}
+	return Is(channel)
 }

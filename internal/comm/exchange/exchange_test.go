@@ -60,7 +60,7 @@ func TestAsARank(t *testing.T) {
 		{"by IPC", true, IPCWherePossible, 2 << 20, IPC},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			d := devices.Open(t, c.onGPU, func(d devices.Opened) { Attach(d.Device, d.Context, c.policy) })
+			d := devices.Open(t, c.onGPU, func(d *order.Device) { Attach(d, c.policy) })
 			if own == peer {
 				c.way = Local
 			}

@@ -26,9 +26,10 @@ type link struct {
 	stranded atomic.Bool // a transfer was given up while MPI had pinned memory in hand, which must then never be freed
 }
 
-// Attach readies a device that has its streams, but no pools yet. On the host back end, context is nil. Attach calls neither the
-// driver nor the system, so a program that never exchanges pays nothing.
-func Attach(d *order.Device, context *cuda.Context, policy Policy) {
+// Attach readies a device that has its streams, but no pools yet. It calls neither the driver nor the system, so a program
+// that never exchanges pays nothing.
+func Attach(d *order.Device, policy Policy) {
+	context, _ := backend.CUDA(d.Backend())
 	l := &link{device: d, policy: policy, context: context, gpu: crc64.Checksum([]byte(d.Identity().UUID), crc64.MakeTable(crc64.ISO))}
 	if context != nil {
 		l.borrower, l.underMPS = ipc.NewBorrower(context), sync.OnceValue(context.UnderMPS)

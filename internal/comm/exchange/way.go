@@ -7,14 +7,14 @@ import (
 	"github.com/taenv/taenv/internal/comm/ipc"
 )
 
-// Policy says when to use IPC.
-type Policy int
+// Policy says when to use IPC. It is a value of TA_EXCHANGE.
+type Policy string
 
 // The policies.
 const (
-	IPCWhereFaster Policy = iota
-	IPCWherePossible
-	NeverIPC
+	IPCWhereFaster   Policy = "auto"
+	IPCWherePossible Policy = "ipc"
+	NeverIPC         Policy = "staged"
 )
 
 // Way is how a buffer has travelled, and why.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/native/cuda"
 	library "github.com/taenv/taenv/internal/native/nccl"
@@ -55,12 +56,10 @@ func (c *Clique) Members() []int { return c.cfg.Members }
 
 // WaitUntilCreated waits for another goroutine's Create.
 func (c *Clique) WaitUntilCreated(ctx context.Context) error {
-	select {
-	case <-c.ready:
-		return c.failed("create", c.report())
-	case <-ctx.Done():
+	if !closed.Wait(ctx, c.ready) {
 		return c.failed("create", context.Cause(ctx))
 	}
+	return c.failed("create", c.report())
 }
 
 // Create joins this rank's members to the others. It is collective, and uniqueID must give every rank the same id.

@@ -28,9 +28,7 @@ func Close(cliques []*Clique, timeout time.Duration) error {
 	ctx, cancel := WithTimeout(context.Background(), timeout, "Close could not finish the queued operations")
 	defer cancel()
 	for _, c := range cliques {
-		select {
-		case <-c.released:
-		case <-ctx.Done():
+		if !closed.Wait(ctx, c.released) {
 			c.abort(context.Cause(ctx))
 		}
 	}
@@ -39,14 +37,11 @@ func Close(cliques []*Clique, timeout time.Duration) error {
 	defer cancel()
 	var errs []error
 	for _, c := range cliques {
-		select {
-		case <-c.released:
-		case <-grace.Done():
-		}
+		released := closed.Wait(grace, c.released)
 		if err := context.Cause(c.life); !c.reported.Swap(true) && !errors.Is(err, ErrRunClosed) && !c.recovered() {
 			errs = append(errs, c.failed("close", err))
 		}
-		if !closed.Is(c.released) {
+		if !released {
 			errs = append(errs, c.failed("close", fmt.Errorf("NCCL has not let go %v after the abort; end the job with Env.Abort", abortTimeout)))
 		}
 	}

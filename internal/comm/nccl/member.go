@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/taenv/taenv/internal/comm"
+	"github.com/taenv/taenv/internal/deadline"
+	"github.com/taenv/taenv/internal/device/backend"
 	"github.com/taenv/taenv/internal/device/order"
 	library "github.com/taenv/taenv/internal/native/nccl"
 )
@@ -23,7 +25,7 @@ type member struct {
 	comm   library.Comm
 	handle uintptr
 
-	turn  chan struct{} // full while a caller has the turn, which guards the next two
+	turn  deadline.Lock // held by the caller that has the turn, and guards the next two
 	group library.Group
 	plan  comm.Plan
 
@@ -54,7 +56,7 @@ type queued struct {
 func newMember(c *Clique, d *order.Device, index int) *member {
 	return &member{
 		clique: c, device: d, plan: comm.Plan{Members: c.cfg.Members, Own: index},
-		turn: make(chan struct{}, 1), wake: make(chan struct{}, 1), watched: make(chan struct{}),
+		turn: deadline.NewLock(), wake: make(chan struct{}, 1), watched: make(chan struct{}),
 	}
 }
 
@@ -64,7 +66,8 @@ func (m *member) runThread(id *library.ID, joined chan<- struct{}) {
 	err := m.device.Do(func() error {
 		defer m.free()
 		var watcher sync.WaitGroup
-		err := m.comm.Join(c.life, m.device.Backend().Handle(), id, m.plan.Own, len(c.cfg.Members))
+		cuContext, _ := backend.CUDA(m.device.Backend())
+		err := m.comm.Join(c.life, cuContext, id, m.plan.Own, len(c.cfg.Members))
 		if err == nil {
 			m.handle = m.comm.Handle()
 			joined <- struct{}{}
@@ -108,7 +111,7 @@ func (m *member) abort(watcher *sync.WaitGroup) {
 	<-c.dropped // the failure must be on the streams before they move on
 	m.comm.Interrupt()
 	watcher.Wait()
-	m.turn <- struct{}{} // for good: any later caller finds that the clique has ended
+	m.turn.Lock() // for good: any later caller finds that the clique has ended
 	m.closeGraphs(context.Cause(c.life))
 	m.comm.Abort()
 }
@@ -133,7 +136,7 @@ func (m *member) free() {
 	m.spare, m.pending = nil, nil
 	m.mu.Unlock()
 	for _, b := range brackets {
-		_ = m.comm.FreeBracket(b) // it fails only after a fault, which the environment's Close reports
+		_ = b.Close() // it fails only after a fault, which the environment's Close reports
 	}
 	m.comm.Free()
 }

@@ -20,7 +20,7 @@ const callsPerLook = 256
 func (c *Clique) Queue(ctx context.Context, s *order.Stream, ops []comm.Op) error {
 	m, err := c.takeTurn(ctx, s)
 	if err == nil {
-		defer m.endTurn()
+		defer m.turn.Unlock()
 		err = m.queue(ctx, s, ops)
 	}
 	return c.failed("queue", err)
@@ -34,7 +34,7 @@ func (c *Clique) Handle(d *order.Device) uintptr {
 	return 0
 }
 
-// takeTurn waits until the caller is the only one of the member on the stream's device. On success endTurn must follow.
+// takeTurn waits until the caller is the only one of the member on the stream's device. On success it must unlock the turn.
 func (c *Clique) takeTurn(ctx context.Context, s *order.Stream) (*member, error) {
 	if err := c.report(); err != nil {
 		return nil, err
@@ -43,22 +43,12 @@ func (c *Clique) takeTurn(ctx context.Context, s *order.Stream) (*member, error)
 	if err != nil {
 		return nil, err
 	}
-	select {
-	case m.turn <- struct{}{}: // this case alone is several times faster than the select below
-		return m, nil
-	default:
+	if !m.turn.LockUnless(ctx, c.life.Done()) {
+		c.abort(context.Cause(ctx)) // this does nothing if the clique has ended
+		return nil, c.report()
 	}
-	select {
-	case m.turn <- struct{}{}:
-		return m, nil
-	case <-c.life.Done():
-	case <-ctx.Done():
-		c.abort(context.Cause(ctx))
-	}
-	return nil, c.report()
+	return m, nil
 }
-
-func (m *member) endTurn() { <-m.turn }
 
 func (m *member) queue(ctx context.Context, s *order.Stream, ops []comm.Op) error {
 	if err := m.plan.Set(ops); err != nil {
@@ -86,14 +76,14 @@ func (c *Clique) Enclose(ctx context.Context, s *order.Stream, fn func() error) 
 	if err != nil {
 		return c.failed("queue", err)
 	}
-	defer m.endTurn()
+	defer m.turn.Unlock()
 	q, err := m.beginCall(ctx, s, true)
 	if err != nil {
 		return c.failed("queue", err)
 	}
 	failure := errors.New("the function given to Do did not return")
 	defer func() { err = cmp.Or(c.failed("queue", m.endCall(q, failure)), err) }()
-	failure = m.comm.Enclose(s.Handle(), q.bracket, func() { err = fn() })
+	failure = q.bracket.Enclose(s.Handle(), func() { err = fn() })
 	return err
 }
 

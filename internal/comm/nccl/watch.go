@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/taenv/taenv/internal/closed"
 )
 
 const (
@@ -109,7 +111,7 @@ func (m *member) look() (left time.Duration, err error) {
 	}
 	// The time counts from when the stream reaches the work, so that the kernels ahead of it may take any time.
 	if m.running.IsZero() {
-		if started, err := m.comm.Started(rest[0].bracket); err != nil {
+		if started, err := rest[0].bracket.Before.Happened(); err != nil {
 			return left, err
 		} else if started {
 			m.running = time.Now()
@@ -133,7 +135,7 @@ func (m *member) forgetFinished() (rest []queued, err error) {
 			run = run[:other]
 		}
 		n := sort.Search(len(run), func(i int) bool {
-			finished, failure := m.comm.Finished(run[i].bracket)
+			finished, failure := run[i].bracket.After.Happened()
 			if failure != nil {
 				err = failure
 			}
@@ -162,10 +164,7 @@ func (m *member) dropPending(lastLook context.Context) {
 	busy := len(m.pending) > 0
 	m.mu.Unlock()
 	if busy {
-		select {
-		case <-m.watched:
-		case <-lastLook.Done():
-		}
+		closed.Wait(lastLook, m.watched)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

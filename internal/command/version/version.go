@@ -55,6 +55,6 @@ func describeDriver() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	version, err := driver.Version()
-	return fmt.Sprintf("CUDA %s (%s)", version, driver.Path()), err
+	version, err := cuda.Version()
+	return fmt.Sprintf("CUDA %d.%d (%s)", version/1000, version%1000/10, driver.Path()), err
 }

@@ -1,6 +1,6 @@
 // Package backend is the seam between a device and what does its work: the CUDA driver, or the host's own memory and
-// goroutines where there is no GPU. Its interfaces cover what both can do. Kernels and IPC exist only on a GPU, so their
-// packages take the driver's context from OpenCUDA.
+// goroutines where there is no GPU. Its interfaces cover what both can do. Kernels, IPC and NCCL exist only on a GPU, so
+// their packages take the driver's context from [CUDA].
 package backend
 
 import (

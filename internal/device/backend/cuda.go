@@ -13,10 +13,9 @@ import (
 // gpu is a GPU with its primary context.
 type gpu struct {
 	*context
-	hostFiles fs.FS     // where an integrated GPU reads the host's memory; nil for any other
-	builtins  *builtins // nil if they cannot be used
-
-	concurrentAccess bool // the host may touch unified memory while kernels run
+	properties cuda.Properties
+	hostFiles  fs.FS     // where an integrated GPU reads the host's memory; nil for any other
+	builtins   *builtins // nil if they cannot be used
 
 	others []*context // the rank's other GPUs
 	mapped bool       // device memory is mapped pages, as on all of those
@@ -25,26 +24,35 @@ type gpu struct {
 type context = cuda.Context
 
 // OpenCUDA takes the device's primary context and sets it to prefer shared memory over cache. root holds the node's proc
-// and sys. The context lasts until the Device is closed.
-func OpenCUDA(device cuda.Device, properties cuda.Properties, root fs.FS) (Device, *cuda.Context, error) {
+// and sys.
+func OpenCUDA(device cuda.Device, properties cuda.Properties, root fs.FS) (Device, error) {
 	ctx, err := device.Retain()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if err := ctx.PreferSharedMemory(); err != nil {
-		return nil, nil, errors.Join(err, ctx.Release())
+		return nil, errors.Join(err, ctx.Release())
 	}
-	d := &gpu{context: ctx, concurrentAccess: properties.ConcurrentManagedAccess}
+	d := &gpu{context: ctx, properties: properties}
 	if properties.Integrated {
 		d.hostFiles = root
 	}
 	// Without concurrent access, a hidden kernel would kill a program that touches unified memory meanwhile.
-	if d.concurrentAccess && properties.Major >= oldestForBuiltins {
+	if d.properties.ConcurrentManagedAccess && properties.Major >= oldestForBuiltins {
 		if d.builtins, err = loadBuiltins(ctx); err != nil {
-			return nil, nil, cmp.Or(err, ctx.Release())
+			return nil, cmp.Or(err, ctx.Release())
 		}
 	}
-	return d, ctx, nil
+	return d, nil
+}
+
+// CUDA returns what lies behind a device, for the features that only a GPU has. On the host the context is nil, and the
+// properties are zero.
+func CUDA(d Device) (*cuda.Context, cuda.Properties) {
+	if g, isGPU := d.(*gpu); isGPU {
+		return g.context, g.properties
+	}
+	return nil, cuda.Properties{}
 }
 
 func (d *gpu) Close() error { return cmp.Or(d.builtins.close(), d.Release()) }
@@ -107,7 +115,7 @@ var driverAdvice = [...][]cuda.Advice{
 
 func (d *gpu) Advise(addr uintptr, size int64, advice Advice) (err error) {
 	for _, hint := range driverAdvice[advice] {
-		if d.concurrentAccess && err == nil {
+		if d.properties.ConcurrentManagedAccess && err == nil {
 			err = d.context.Advise(addr, size, hint, advice == PreferHost)
 		}
 	}

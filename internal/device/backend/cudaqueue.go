@@ -37,7 +37,7 @@ func (d *gpu) NewQueue() (Queue, error) {
 		return nil, errors.Join(err, stream.Close())
 	}
 	q := &cudaQueue{cudaWork: cudaWork{Stream: stream, device: d}, end: end}
-	if !d.concurrentAccess {
+	if !d.properties.ConcurrentManagedAccess {
 		q.signals = newHostQueue()
 	}
 	return q, nil
@@ -52,7 +52,7 @@ func (q *cudaQueue) Busy() bool {
 }
 
 func (q *cudaQueue) Prefetch(addr uintptr, size int64, toHost bool) error {
-	if !q.device.concurrentAccess {
+	if !q.device.properties.ConcurrentManagedAccess {
 		return nil
 	}
 	return q.Stream.Prefetch(addr, size, toHost)
@@ -99,7 +99,7 @@ func (q *cudaQueue) record(kind cuda.EventKind) (cuda.Event, error) {
 	if err != nil {
 		return event, err
 	}
-	if err := q.Stream.Record(event); err != nil {
+	if err := event.Record(q.Handle()); err != nil {
 		return event, cmp.Or(err, event.Close())
 	}
 	return event, nil

@@ -39,10 +39,13 @@ func (d Dim) filled() Dim {
 	return d
 }
 
+// DimOf returns a limit of the driver's as a Dim.
+func DimOf(sizes [3]int) Dim { return Dim{sizes[0], sizes[1], sizes[2]} }
+
 func (d Dim) count() int { return d.X * d.Y * d.Z }
 
-func (d Dim) within(limit Dim) bool {
-	return min(d.X, d.Y, d.Z) >= 0 && d.X <= limit.X && d.Y <= limit.Y && d.Z <= limit.Z
+func (d Dim) within(limit [3]int) bool {
+	return min(d.X, d.Y, d.Z) >= 0 && d.X <= limit[0] && d.Y <= limit[1] && d.Z <= limit[2]
 }
 
 // Geometry is the shape of a launch.
@@ -51,28 +54,9 @@ type Geometry struct {
 	SharedBytes int
 }
 
-// Limits is what a device allows. On the host back end all are zero.
-type Limits struct {
-	Major, Minor                                int // the compute capability
-	Multiprocessors                             int
-	MaxThreadsPerBlock                          int
-	MaxBlock, MaxGrid                           Dim
-	SharedBytesPerBlock, MaxSharedBytesPerBlock int // static shared memory, and static and dynamic together
-	ManagedMemory, ConcurrentManagedAccess      bool
-}
-
-func limitsOf(p cuda.Properties) Limits {
-	return Limits{
-		Major: p.Major, Minor: p.Minor, Multiprocessors: p.Multiprocessors, MaxThreadsPerBlock: p.MaxThreadsPerBlock,
-		MaxBlock: Dim{p.MaxBlock[0], p.MaxBlock[1], p.MaxBlock[2]}, MaxGrid: Dim{p.MaxGrid[0], p.MaxGrid[1], p.MaxGrid[2]},
-		SharedBytesPerBlock: p.SharedPerBlock, MaxSharedBytesPerBlock: max(p.SharedPerBlock, p.SharedPerBlockOptIn),
-		ManagedMemory: p.ManagedMemory, ConcurrentManagedAccess: p.ConcurrentManagedAccess,
-	}
-}
-
 func newKernel(ms *Modules, m *module, name string, function cuda.Function) *Kernel {
 	k := &Kernel{modules: ms, device: ms.device, module: m, name: name, function: function}
-	k.sharedAllowed.Store(int64(ms.limits.SharedBytesPerBlock - function.StaticShared))
+	k.sharedAllowed.Store(int64(ms.limits.SharedPerBlock - function.StaticShared))
 	return k
 }
 
@@ -119,13 +103,13 @@ func (k *Kernel) checkShape(grid, block Dim, shared int) error {
 	limits, static := &k.modules.limits, k.function.StaticShared
 	switch {
 	case !grid.within(limits.MaxGrid):
-		return fmt.Errorf("the grid %v is outside the device's range, 0 to %v", grid, limits.MaxGrid)
+		return fmt.Errorf("the grid %v is outside the device's range, 0 to %v", grid, DimOf(limits.MaxGrid))
 	case block.X == 0 || !block.within(limits.MaxBlock) || block.count() > k.function.MaxThreads:
 		return fmt.Errorf("the block %v must have 1 to %d threads for this kernel, within %v; Info.Cover gives a geometry",
-			block, k.function.MaxThreads, limits.MaxBlock)
-	case shared < 0 || shared > limits.MaxSharedBytesPerBlock-static:
+			block, k.function.MaxThreads, DimOf(limits.MaxBlock))
+	case shared < 0 || shared > limits.MaxSharedPerBlock-static:
 		return fmt.Errorf("%d bytes of shared memory is outside the device's range, 0 to %d for this kernel, which has %d bytes of static shared memory",
-			shared, limits.MaxSharedBytesPerBlock-static, static)
+			shared, limits.MaxSharedPerBlock-static, static)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 var single = &Geometry{Grid: Dim{X: 1}, Block: Dim{X: 1}}
 
 func open(t *testing.T, onGPU bool) (*Modules, *order.Stream) {
-	d := devices.Open(t, onGPU, func(d devices.Opened) { Attach(d.Device, d.Context, d.Properties) })
+	d := devices.Open(t, onGPU, Attach)
 	return On(d), d.ComputeStreams()[0]
 }
 
@@ -75,7 +75,7 @@ func TestTheHostBackEndLoadsNothing(t *testing.T) {
 	ms, _ := open(t, false)
 	_, err := ms.Load(kernels.PTX, "empty")
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
-	assert.Zero(t, *ms.Limits())
+	assert.Zero(t, ms.limits)
 }
 
 func TestVariablesAreMangledAsInCPlusPlus(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 type Modules struct {
 	device  *order.Device
 	context *cuda.Context // nil on the host back end
-	limits  Limits
+	limits  cuda.Properties
 
 	byHash   sync.Map      // to a *func() (*module, error) that loads it once
 	launches atomic.Uint64 // counts up each time that another kernel is launched than the one before
@@ -29,16 +29,15 @@ type Modules struct {
 	loaded []*module
 }
 
-// Attach gives a device its Modules. On the host back end, context is nil.
-func Attach(d *order.Device, context *cuda.Context, properties cuda.Properties) {
-	d.SetCode(&Modules{device: d, context: context, limits: limitsOf(properties)})
+// Attach gives a device its Modules.
+func Attach(d *order.Device) {
+	ms := &Modules{device: d}
+	ms.context, ms.limits = backend.CUDA(d.Backend())
+	d.SetCode(ms)
 }
 
 // On returns the Modules that Attach gave to a device.
 func On(d *order.Device) *Modules { return d.Code().(*Modules) }
-
-// Limits returns what the device allows.
-func (ms *Modules) Limits() *Limits { return &ms.limits }
 
 // Load returns the kernel of that name in code, which is PTX, a cubin or a fatbin.
 func (ms *Modules) Load(code []byte, name string) (*Kernel, error) {
@@ -125,7 +124,7 @@ func (ms *Modules) loadModule(code []byte) (*module, error) {
 func (ms *Modules) compileModule(source, cppName string, options []string) (*module, error) {
 	machine := nvrtc.Machine{Capability: 10*ms.limits.Major + ms.limits.Minor}
 	if err := ms.withContext(func() error {
-		version, err := ms.context.DriverVersion()
+		version, err := cuda.Version()
 		machine.Driver = nvrtc.Version(version)
 		return err
 	}); err != nil {

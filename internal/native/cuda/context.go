@@ -31,13 +31,6 @@ func (c *Context) Release() error {
 	return check("cuDevicePrimaryCtxRelease", C.ta_cuDevicePrimaryCtxRelease_v2(0, c.device))
 }
 
-// Current returns the calling thread's CUcontext, or 0. The answer lasts only while the goroutine is locked to the thread.
-func Current() (uintptr, error) {
-	var handle C.CUcontext
-	err := check("cuCtxGetCurrent", C.ta_cuCtxGetCurrent(0, &handle))
-	return uintptr(handle), err
-}
-
 // Handle returns the CUcontext.
 func (c *Context) Handle() uintptr { return uintptr(c.handle) }
 

@@ -107,7 +107,7 @@ func TestCallsBindTheirContextAndRestoreAForeignOne(t *testing.T) {
 		wg.Go(func() {
 			assert.NoError(t, foreign.Do(func() error {
 				err := work()
-				current, _ := cuda.Current()
+				current, _ := fakegpu.CurrentContext()
 				assert.Equal(t, foreign.Handle(), current)
 				return err
 			}))
@@ -121,7 +121,7 @@ func TestDoRestoresAfterAPanic(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	assert.Panics(t, func() { _ = ctx.Do(func() error { panic("in foreign code") }) })
-	current, err := cuda.Current()
+	current, err := fakegpu.CurrentContext()
 	require.NoError(t, err)
 	assert.Zero(t, current)
 }

@@ -28,7 +28,7 @@ type Properties struct {
 	MaxThreadsPerBlock      int
 	MaxBlock, MaxGrid       [3]int
 	SharedPerBlock          int
-	SharedPerBlockOptIn     int
+	MaxSharedPerBlock       int  // if a kernel opts in
 	Integrated              bool // it has no memory of its own, and uses the host's
 	ManagedMemory           bool
 	ConcurrentManagedAccess bool
@@ -108,10 +108,11 @@ func (d *Device) Properties() (Properties, error) {
 		MaxGrid: [3]int{get(C.CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X), get(C.CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
 			get(C.CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)},
 		SharedPerBlock:          get(C.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
-		SharedPerBlockOptIn:     get(C.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+		MaxSharedPerBlock:       get(C.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
 		Integrated:              get(C.CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
 		ManagedMemory:           get(C.CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY) != 0,
 		ConcurrentManagedAccess: get(C.CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
 	}
+	p.MaxSharedPerBlock = max(p.MaxSharedPerBlock, p.SharedPerBlock) // old devices give 0
 	return p, failure
 }

@@ -42,11 +42,9 @@ func (d *Driver) Path() string { return d.lib.Path() }
 // Init starts the driver, which reads CUDA_VISIBLE_DEVICES at this moment. It creates no context.
 func (d *Driver) Init() error { return check("cuInit", C.ta_cuInit(0, 0)) }
 
-// Version returns the newest CUDA that the driver supports, such as "13.0". It needs no Init.
-func (d *Driver) Version() (string, error) {
-	var v C.int
-	if err := check("cuDriverGetVersion", C.ta_cuDriverGetVersion(0, &v)); err != nil {
-		return "", err
-	}
-	return fmt.Sprintf("%d.%d", v/1000, v%1000/10), nil
+// Version returns the newest CUDA that the loaded driver supports: 12040 for 12.4. It needs no Init.
+func Version() (int, error) {
+	var version C.int
+	err := check("cuDriverGetVersion", C.ta_cuDriverGetVersion(0, &version))
+	return int(version), err
 }

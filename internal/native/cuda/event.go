@@ -28,12 +28,12 @@ func (c *Context) NewEvent(kind EventKind) (Event, error) {
 	return Event{c, handle}, err
 }
 
-// Record moves an event of the stream's context to the present end of the stream.
-func (s Stream) Record(e Event) error {
-	return check("cuEventRecord", C.ta_cuEventRecord(s.ctx.handle, e.handle, s.handle))
+// Record moves the event to the present end of a CUstream of its context.
+func (e Event) Record(stream uintptr) error {
+	return check("cuEventRecord", C.ta_cuEventRecord(e.ctx.handle, e.handle, C.CUstream(stream)))
 }
 
-// Follow is other.Record(e) and s.Await(e) in one quick call.
+// Follow records e on other and makes s await it, in one quick call.
 func (s Stream) Follow(other Stream, e Event) error {
 	return check("cuStreamWaitEvent", C.ta_cuda_follow(s.ctx.handle, s.handle, other.ctx.handle, other.handle, e.handle))
 }
@@ -41,6 +41,11 @@ func (s Stream) Follow(other Stream, e Event) error {
 // Await makes the stream's later work wait for the event, which may be another device's.
 func (s Stream) Await(e Event) error {
 	return check("cuStreamWaitEvent", C.ta_cuStreamWaitEvent(s.ctx.handle, s.handle, e.handle, 0))
+}
+
+// Happened reports whether the stream has passed the event.
+func (e Event) Happened() (bool, error) {
+	return finished("cuEventQuery", C.ta_cuEventQuery(e.ctx.handle, e.handle))
 }
 
 // Wait holds its thread until the event has happened.

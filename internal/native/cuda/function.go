@@ -4,7 +4,7 @@ package cuda
 #cgo noescape ta_cuda_launch
 #cgo nocallback ta_cuda_launch
 #include <stdlib.h>
-#include "module.h"
+#include "shim.h"
 */
 import "C"
 

@@ -2,7 +2,7 @@ package cuda
 
 /*
 #include <stdlib.h>
-#include "module.h"
+#include "shim.h"
 */
 import "C"
 
@@ -62,11 +62,4 @@ func (m Module) Variable(name string) (addr uintptr, size int64, err error) {
 	var bytes C.size_t
 	err = check("cuModuleGetGlobal", C.ta_cuModuleGetGlobal_v2(m.ctx.handle, &start, &bytes, m.handle, cname))
 	return uintptr(start), int64(bytes), err
-}
-
-// DriverVersion returns the newest CUDA that the driver supports: 12040 for 12.4.
-func (c *Context) DriverVersion() (int, error) {
-	var version C.int
-	err := check("cuDriverGetVersion", C.ta_cuDriverGetVersion(0, &version))
-	return int(version), err
 }

@@ -90,3 +90,21 @@ CUresult ta_cuda_swap_context(CUcontext bind, CUcontext *own) {
 	CUresult result = p_cuCtxGetCurrent(own);
 	return result || *own == bind ? result : p_cuCtxSetCurrent(bind);
 }
+
+CUresult ta_cuda_load_module(CUcontext bind, CUmodule *module, const void *image, char *log, size_t log_size) {
+	CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+	void *values[] = {log, (void *)log_size};
+	return ta_cuModuleLoadDataEx(bind, module, image, 2, options, values);
+}
+
+// The array of pointers is built here because Go may not pass C memory that holds Go pointers.
+CUresult ta_cuda_launch(CUcontext bind, CUfunction function, CUstream stream, const unsigned shape[7], uint64_t *words,
+	const uint32_t *starts, unsigned count, bool cooperative) {
+	void *params[count + 1];
+	for (unsigned i = 0; i < count; i++) params[i] = words + starts[i];
+	if (cooperative)
+		return ta_cuLaunchCooperativeKernel(bind, function, shape[0], shape[1], shape[2], shape[3], shape[4], shape[5], shape[6], stream,
+			count ? params : NULL);
+	return ON_STREAM(ta_cuLaunchKernel, bind, function, shape[0], shape[1], shape[2], shape[3], shape[4], shape[5], shape[6], stream,
+		count ? params : NULL, NULL);
+}

@@ -3,6 +3,8 @@
 
 #include "types.h"
 
+#include <stdbool.h>
+
 // What a wrapper returns when the driver lacks its symbol.
 enum { TA_MISSING_SYMBOL = -1 };
 
@@ -21,5 +23,8 @@ CUresult ta_cuda_copy_on_host(CUcontext bind, const CUDA_MEMCPY2D *copy, CUstrea
 CUresult ta_cuda_signal(CUcontext bind, CUstream stream, CUdeviceptr word, uint32_t value);
 CUresult ta_cuda_follow(CUcontext bind, CUstream stream, CUcontext other_context, CUstream other, CUevent event);
 CUresult ta_cuda_swap_context(CUcontext bind, CUcontext *own);
+CUresult ta_cuda_load_module(CUcontext bind, CUmodule *module, const void *image, char *log, size_t log_size);
+CUresult ta_cuda_launch(CUcontext bind, CUfunction function, CUstream stream, const unsigned shape[7], uint64_t *words,
+	const uint32_t *starts, unsigned count, bool cooperative);
 
 #endif

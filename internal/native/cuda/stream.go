@@ -31,11 +31,14 @@ func (s Stream) Close() error {
 
 // Finished reports whether all the stream's work has finished, or else the fault that has stopped it.
 func (s Stream) Finished() (bool, error) {
-	code := C.ta_cuStreamQuery(s.ctx.handle, s.handle)
+	return finished("cuStreamQuery", C.ta_cuStreamQuery(s.ctx.handle, s.handle))
+}
+
+func finished(query string, code C.CUresult) (bool, error) {
 	if code == C.CUDA_ERROR_NOT_READY {
 		return false, nil
 	}
-	return code == 0, check("cuStreamQuery", code)
+	return code == 0, check(query, code)
 }
 
 // Signal queues a write of value to a word of pinned memory. Whoever sees it also sees the writes of all earlier work.

@@ -8,14 +8,19 @@
 
 typedef int CUresult, CUdevice;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
-typedef uintptr_t CUcontext, CUstream, CUevent, CUgraph, CUgraphExec, CUarray;
+typedef uintptr_t CUcontext, CUstream, CUevent, CUgraph, CUgraphExec, CUarray, CUmodule, CUfunction;
 typedef void (*CUhostFn)(void *);
+typedef size_t (*CUoccupancyB2DSize)(int);
 typedef int CUdevice_attribute, CUpointer_attribute, CUfunc_cache, CUmem_advise, CUmemAllocationGranularity_flags,
-	CUmemorytype, CUstreamCaptureMode;
+	CUmemorytype, CUstreamCaptureMode, CUfunction_attribute, CUjit_option;
 
 typedef struct {
 	char bytes[16];
 } CUuuid;
+
+typedef struct {
+	char reserved[64];
+} CUipcMemHandle;
 
 typedef struct {
 	int type, id;
@@ -57,12 +62,20 @@ enum {
 	CUDA_ERROR_NO_DEVICE = 100,
 	CUDA_ERROR_INVALID_DEVICE = 101,
 	CUDA_ERROR_INVALID_CONTEXT = 201,
+	CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
 	CUDA_ERROR_JIT_COMPILER_NOT_FOUND = 221,
+	CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
 	CUDA_ERROR_JIT_COMPILATION_DISABLED = 223,
 	CUDA_ERROR_NOT_FOUND = 500,
 	CUDA_ERROR_NOT_READY = 600,
+	CUDA_ERROR_ILLEGAL_ADDRESS = 700,
+	CUDA_ERROR_LAUNCH_TIMEOUT = 702,
 	CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED = 704,
+	CUDA_ERROR_ASSERT = 710,
 	CUDA_ERROR_TOO_MANY_PEERS = 711,
+	CUDA_ERROR_HARDWARE_STACK_ERROR = 714,
+	CUDA_ERROR_LAUNCH_FAILED = 719,
+	CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE = 720,
 	CUDA_ERROR_NOT_SUPPORTED = 801,
 
 	CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
@@ -113,9 +126,13 @@ enum {
 	CU_MEM_LOCATION_TYPE_DEVICE = 1,
 	CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
 	CU_MEM_ALLOC_GRANULARITY_MINIMUM = 0,
-};
+	CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
 
-#include "ipc_types.h"
-#include "module_types.h"
+	CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
+	CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
+	CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+	CU_JIT_ERROR_LOG_BUFFER = 5,
+	CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+};
 
 #endif

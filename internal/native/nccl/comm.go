@@ -30,13 +30,14 @@ import (
 // other Comm: most versions of NCCL keep the parent's unfinished call in that thread's local storage. Queue and Flush may
 // be called by any goroutine, one at a time, and the other methods by any at any time.
 type Comm struct {
-	raw *C.struct_ta_nccl_comm // in C memory, since NCCL's own threads write to it
+	raw     *C.struct_ta_nccl_comm // in C memory, since NCCL's own threads write to it
+	context *cuda.Context
 }
 
 // Join returns when all size members have joined. Load must have succeeded.
-func (c *Comm) Join(ctx context.Context, cuContext uintptr, id *ID, rank, size int) error {
+func (c *Comm) Join(ctx context.Context, cuContext *cuda.Context, id *ID, rank, size int) error {
 	c.raw = (*C.struct_ta_nccl_comm)(C.calloc(1, C.sizeof_struct_ta_nccl_comm))
-	c.raw.context = C.uintptr_t(cuContext)
+	c.context, c.raw.context = cuContext, C.uintptr_t(cuContext.Handle())
 	if err := bindDriver(); err != nil {
 		return err
 	}
@@ -52,7 +53,8 @@ func (c *Comm) Handle() uintptr { return uintptr(c.raw.worker) }
 // Queue puts a group that is not empty on the stream, inside the bracket unless that is zero. It waits for the peers
 // if they are not yet connected.
 func (c *Comm) Queue(stream uintptr, g *Group, b Bracket) error {
-	return checkOutcome("NCCL", C.ta_nccl_group(c.raw, C.uintptr_t(stream), &g.ops[0], C.size_t(len(g.ops)), b.before, b.after))
+	before, after := C.uintptr_t(b.Before.Handle()), C.uintptr_t(b.After.Handle())
+	return checkOutcome("NCCL", C.ta_nccl_group(c.raw, C.uintptr_t(stream), &g.ops[0], C.size_t(len(g.ops)), before, after))
 }
 
 // Err returns the error that queued work has met, if any.

@@ -106,28 +106,3 @@ struct ta_nccl_outcome ta_nccl_flush(const struct ta_nccl_comm *comm) {
 	WITH_CONTEXT(comm, out.driver, out.nccl = finish(comm->worker, ncclCommFinalize((ncclComm_t)comm->worker)));
 	return out;
 }
-
-int ta_nccl_new_event(const struct ta_nccl_comm *comm, uintptr_t *event) {
-	enum { CU_EVENT_DISABLE_TIMING = 2 };
-	int code;
-	WITH_CONTEXT(comm, code, code = ta_nccl_driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING));
-	return code;
-}
-
-int ta_nccl_free_event(const struct ta_nccl_comm *comm, uintptr_t event) {
-	int code;
-	WITH_CONTEXT(comm, code, code = ta_nccl_driver.cuEventDestroy_v2(event));
-	return code;
-}
-
-int ta_nccl_record(const struct ta_nccl_comm *comm, uintptr_t event, uintptr_t stream) {
-	int code;
-	WITH_CONTEXT(comm, code, code = ta_nccl_driver.cuEventRecord(event, stream));
-	return code;
-}
-
-int ta_nccl_query(const struct ta_nccl_comm *comm, uintptr_t event) {
-	int code;
-	WITH_CONTEXT(comm, code, code = ta_nccl_driver.cuEventQuery(event));
-	return code;
-}

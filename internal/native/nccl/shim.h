@@ -27,10 +27,7 @@ struct ta_nccl_comm {
 struct ta_nccl_driver {
 	int (*cuCtxGetCurrent)(uintptr_t *context);
 	int (*cuCtxSetCurrent)(uintptr_t context);
-	int (*cuEventCreate)(uintptr_t *event, unsigned flags);
-	int (*cuEventDestroy_v2)(uintptr_t event);
 	int (*cuEventRecord)(uintptr_t event, uintptr_t stream);
-	int (*cuEventQuery)(uintptr_t event);
 };
 extern struct ta_nccl_driver ta_nccl_driver;
 
@@ -60,9 +57,5 @@ ncclResult_t ta_nccl_abort(uintptr_t comm);
 struct ta_nccl_outcome ta_nccl_group(const struct ta_nccl_comm *comm, uintptr_t stream, const struct ta_nccl_op *ops, size_t count,
 	uintptr_t before, uintptr_t after);
 struct ta_nccl_outcome ta_nccl_flush(const struct ta_nccl_comm *comm);
-int ta_nccl_new_event(const struct ta_nccl_comm *comm, uintptr_t *event);
-int ta_nccl_free_event(const struct ta_nccl_comm *comm, uintptr_t event);
-int ta_nccl_record(const struct ta_nccl_comm *comm, uintptr_t event, uintptr_t stream);
-int ta_nccl_query(const struct ta_nccl_comm *comm, uintptr_t event);
 
 #endif

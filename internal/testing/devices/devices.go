@@ -20,27 +20,19 @@ import (
 	"github.com/taenv/taenv/umpool"
 )
 
-// Opened is a device, and what package kernel or exchange needs to attach to it.
-type Opened struct {
-	*order.Device
-	Context    *cuda.Context // nil on the host back end
-	Properties cuda.Properties
-}
-
 // Open returns a device with two compute streams, on the first fake or real GPU or else on the host. attach, unless nil, runs
 // before the pools are made. The device must close cleanly at the end of the test, though buffers need not be freed.
-func Open(t testing.TB, onGPU bool, attach func(Opened)) *order.Device {
+func Open(t testing.TB, onGPU bool, attach func(*order.Device)) *order.Device {
 	t.Helper()
 	env := order.NewEnv(order.Front{
 		Abort:  func(err error) { t.Error(err) },
 		Stream: func(s *order.Stream) umpool.Stream { return s },
 	})
-	var d Opened
 	opened := backend.OpenHost()
 	if onGPU {
-		opened, d.Context, d.Properties = openGPU(t)
+		opened = openGPU(t)
 	}
-	d.Device = env.AddDevice(order.Identity{Name: "test device", SharedBy: 1}, opened)
+	d := env.AddDevice(order.Identity{Name: "test device", SharedBy: 1}, opened)
 	require.NoError(t, env.Open(2, false))
 	if attach != nil {
 		attach(d)
@@ -52,10 +44,10 @@ func Open(t testing.TB, onGPU bool, attach func(Opened)) *order.Device {
 			assert.NoError(t, err)
 		}
 	})
-	return d.Device
+	return d
 }
 
-func openGPU(t testing.TB) (backend.Device, *cuda.Context, cuda.Properties) {
+func openGPU(t testing.TB) backend.Device {
 	fakegpu.Use(t)
 	driver, err := cuda.Load()
 	require.NoError(t, err)
@@ -64,9 +56,9 @@ func openGPU(t testing.TB) (backend.Device, *cuda.Context, cuda.Properties) {
 	require.NoError(t, err)
 	properties, err := gpus[0].Properties()
 	require.NoError(t, err)
-	opened, context, err := backend.OpenCUDA(gpus[0], properties, os.DirFS("/"))
+	opened, err := backend.OpenCUDA(gpus[0], properties, os.DirFS("/"))
 	require.NoError(t, err)
-	return opened, context, properties
+	return opened
 }
 
 // Bytes returns a new buffer of n bytes.

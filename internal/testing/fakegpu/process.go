@@ -4,6 +4,7 @@ package fakegpu
 #include <stdlib.h>
 static long long call_count(void *f, const char *name) { return ((long long (*)(const char *))f)(name); }
 static void call_with_text(void *f, const char *text) { ((void (*)(const char *))f)(text); }
+static int call_with_word(void *f, size_t *word) { return ((int (*)(size_t *))f)(word); }
 */
 import "C"
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/internal/native/dl"
 )
 
@@ -111,4 +113,11 @@ func configure(function string, m Machine) {
 	text := C.CString(m.String())
 	defer C.free(unsafe.Pointer(text))
 	C.call_with_text(control(function), text)
+}
+
+// CurrentContext asks the loaded driver, fake or real, for the calling thread's CUcontext. It is 0 if there is none.
+func CurrentContext() (uintptr, error) {
+	var context C.size_t
+	code := C.call_with_word(control("cuCtxGetCurrent"), &context)
+	return uintptr(context), cuda.Check("cuCtxGetCurrent", int(code))
 }
