@@ -28,19 +28,13 @@ func parse(t testing.TB, text string) *cudaenv.Report {
 	return &r
 }
 
-// eachMPI runs a job test under every MPI. With -short it takes the last alone, which is MPICH, the quicker to start.
+// eachMPI is testrig.EachMPI for a test that may run beside others.
 func eachMPI(t *testing.T, test func(*testing.T, testrig.MPI)) {
 	t.Parallel()
-	all := testrig.MPIs(t)
-	if testing.Short() {
-		all = all[len(all)-1:]
-	}
-	for _, m := range all {
-		t.Run(m.Name, func(t *testing.T) {
-			t.Parallel()
-			test(t, m)
-		})
-	}
+	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
+		t.Parallel()
+		test(t, m)
+	})
 }
 
 // job is a run of one of programs on a fake machine.

@@ -48,7 +48,7 @@ func TestTheFirstWordDecidesTheCommand(t *testing.T) {
 }
 
 func TestTheMainJob(t *testing.T) {
-	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
+	testrig.EveryMPI(t, func(t *testing.T, m testrig.MPI) {
 		env := append(twoGPUs(t), "TA_CUDA_NUM_STREAMS=9")
 		result := m.Run(t, testrig.Job{Ranks: 4, Argv: command(t, "--format", "json", "--streams", "2", "--memory-limit", "1G"), Env: env})
 		require.Zero(t, result.Status, result)

@@ -22,23 +22,17 @@ import (
 )
 
 func TestOperations(t *testing.T) {
-	mpis := testrig.MPIs(t)
-	if testing.Short() || fakegpu.Real() {
-		mpis = mpis[:1]
-	}
-	for _, mpi := range mpis {
-		t.Run(mpi.Name, func(t *testing.T) {
-			t.Parallel()
-			j := job(t, "operations", 3, fakenccl.Trace)
-			result := mpi.Run(t, j)
-			requirePassed(t, j, result)
-			if !fakegpu.Real() {
-				assert.Equal(t, 4, strings.Count(result.Stderr, "ncclGetUniqueId"), "one id for each key")
-				assert.Equal(t, 18, strings.Count(result.Stderr, "ncclCommDestroy"), "two for each member")
-				assert.NotContains(t, result.Stderr, "ncclCommAbort")
-			}
-		})
-	}
+	testrig.EachMPI(t, func(t *testing.T, mpi testrig.MPI) {
+		t.Parallel()
+		j := job(t, "operations", 3, fakenccl.Trace)
+		result := mpi.Run(t, j)
+		requirePassed(t, j, result)
+		if !fakegpu.Real() {
+			assert.Equal(t, 4, strings.Count(result.Stderr, "ncclGetUniqueId"), "one id for each key")
+			assert.Equal(t, 18, strings.Count(result.Stderr, "ncclCommDestroy"), "two for each member")
+			assert.NotContains(t, result.Stderr, "ncclCommAbort")
+		}
+	})
 }
 
 func operations(r *rank) {

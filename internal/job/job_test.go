@@ -105,7 +105,7 @@ func TestGoexitEndsTheJobLikeAnError(t *testing.T) {
 }
 
 func TestRanksOfAHostThatHydraWasGivenTwiceShareOutItsGPUs(t *testing.T) {
-	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
+	testrig.EveryMPI(t, func(t *testing.T, m testrig.MPI) {
 		if m.Family != testrig.MPICH || m.Srun || m.Intel {
 			t.Skip("only MPICH's Hydra splits a host")
 		}

@@ -23,7 +23,7 @@ import (
 	"github.com/taenv/taenv/internal/testing/testrig"
 )
 
-// recorded is a real machine, with the GPUs of its first vendor.
+// recorded is a real or made-up machine, with the GPUs of its first vendor.
 type recorded struct {
 	*topology.Machine
 	gpus []devmap.Device
@@ -132,6 +132,25 @@ func (r recorded) leastDistance(gpus []devmap.Device, ranks []cpuset.Set, loads 
 		loads[g]--
 	}
 	return least
+}
+
+func TestOwnMachines(t *testing.T) {
+	for job, want := range map[string]string{
+		"crossed.xml -n 4 --bind":                                 "0@2-3,10-11 1@0-1,8-9 2@6-7,14-15 3@4-5,12-13",
+		"crossed.xml -n 4 --bind --threads-per-core 1":            "0@2-3 1@0-1 2@6-7 3@4-5",
+		"crossed.xml -n 8 --bind --policy block":                  "0@2,10 0@3,11 1@0,8 1@1,9 2@6,14 2@7,15 3@4,12 3@5,13 shared-device",
+		"crossed.xml -n 2 --cores 1 --policy spread":              "0@2,10 2@6,14",
+		"crossed.xml -n 2 --cores local --gpus-per-rank 2":        "0@2-3,6-7,10-11,14-15 1@0-1,4-5,8-9,12-13",
+		"crossed.xml -n 2 --cpus 4-5 --cpus 0-1 --policy closest": "3@4-5 1@0-1",
+		"crossed.xml -n 2 --cores local --visible 3,0":            "0@4-5,12-13 1@2-3,10-11",
+		"lopsided-hwloc1.xml -n 3 --bind":                         "0@0,2,4,6 1@1,3 2@5,7",
+		"lopsided-hwloc1.xml -n 2 --cores local --policy map:2,1": "2@1,3 1@5,7",
+		"amd-dies.xml -n 4 --bind":                                "0@0-1 1@2-3 2@4-5 3@6-7",
+		"amd-dies.xml -n 2 --bind --gpus-per-rank all":            "0@0-3 2@4-7",
+	} {
+		file, flags, _ := strings.Cut(job, " ")
+		assert.Equal(t, want, summary(t, flags+" --topology "+fakesys.Recording(t, file)), job)
+	}
 }
 
 func TestBooster(t *testing.T) {

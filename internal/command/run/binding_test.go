@@ -23,7 +23,7 @@ func TestBindUndoesTheLaunchersDefaultButKeepsTheUsersBinding(t *testing.T) {
 		t.Skip("needs two CPUs")
 	}
 	last := strconv.Itoa(slices.Max(all.List()))
-	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
+	testrig.EveryMPI(t, func(t *testing.T, m testrig.MPI) {
 		if m.Srun {
 			t.Skip("the private Slurm binds nothing")
 		}

@@ -263,7 +263,7 @@ func TestAnotherNodesList(t *testing.T) {
 
 func TestOneFailingWrapperEndsTheJob(t *testing.T) {
 	slow(t)
-	testrig.EachMPI(t, func(t *testing.T, m testrig.MPI) {
+	testrig.EveryMPI(t, func(t *testing.T, m testrig.MPI) {
 		t.Parallel()
 		if m.Srun {
 			t.Skip("srun ends a job only with -K")

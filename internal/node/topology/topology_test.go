@@ -121,8 +121,8 @@ func names(nics []topology.NIC) string { return cmp.Or(strings.Join(topology.Nam
 
 func TestRecordedMachinesGiveTheRecordedAnswers(t *testing.T) {
 	want := map[string][]string{}
-	for _, row := range fakesys.Table(t, fakesys.Recording(t, "expected.tsv")) {
-		if file := row["file"]; strings.HasSuffix(file, ".xml") {
+	for _, row := range fakesys.Table(t, "expected.tsv") {
+		if file := row["file"]; strings.HasSuffix(file, ".xml") && row["vendor"] != "" {
 			card := []string{row["vendor"], row["pci_bus_id"], row["numa_node"], row["local_cpus"], row["nearest_nics"]}
 			want[file] = append(want[file], fmt.Sprint(card)+row["amd_index"])
 		}
@@ -149,7 +149,7 @@ func TestRecordedMachinesGiveTheRecordedAnswers(t *testing.T) {
 
 func TestEveryRecordedCardIsFoundWithItsState(t *testing.T) {
 	want := map[string][]string{}
-	for _, row := range fakesys.Table(t, fakesys.Recording(t, "nics.tsv")) {
+	for _, row := range fakesys.Table(t, "nics.tsv") {
 		if file, states := row["file"], row["port_states"]; strings.HasSuffix(file, ".xml") {
 			live := states == "-" || strings.Contains(states, "4")
 			want[file] = append(want[file], fmt.Sprintln(row["name"], row["pci_bus_id"], row["kind"], row["numa_node"], live))
@@ -169,6 +169,9 @@ func TestEveryRecordedCardIsFoundWithItsState(t *testing.T) {
 
 func TestRecordedMachinesHaveTheirCachesLatenciesAndLinks(t *testing.T) {
 	for file, want := range map[string]string{
+		"crossed.xml":                    "2 sockets, 4 caches, latency 12, 1 links",
+		"lopsided-hwloc1.xml":            "2 sockets, 2 caches, latency 21, 0 links",
+		"amd-dies.xml":                   "1 sockets, 4 caches, latency 12, 3 links",
 		"psmgmt-juwels-booster.xml":      "2 sockets, 16 caches, latency 12, 0 links",
 		"mpibind-coral-butte-hwloc1.xml": "2 sockets, 22 caches, latency 40, 0 links",
 		"flux-ipa20.xml":                 "2 sockets, 2 caches, latency 12, 3 links",
@@ -176,10 +179,12 @@ func TestRecordedMachinesHaveTheirCachesLatenciesAndLinks(t *testing.T) {
 		"hwloc-nvidiaDGX2-v3.xml":        "2 sockets, 2 caches, latency 21, 15 links",
 		"flux-tuolumne-TPX.xml":          "4 sockets, 12 caches, latency 32, 11 links",
 	} {
-		m, err := topology.ReadFile(fakesys.Recording(t, file), vendors.Makers)
-		require.NoError(t, err)
-		assert.Equal(t, want, fmt.Sprintf("%d sockets, %d caches, latency %d, %d links", len(m.Sockets), len(m.Caches),
-			m.Latency[[2]int{0, m.Domains[1].ID}], len(m.GPUs[0].Links)), file)
+		t.Run(file, func(t *testing.T) {
+			m, err := topology.ReadFile(fakesys.Recording(t, file), vendors.Makers)
+			require.NoError(t, err)
+			assert.Equal(t, want, fmt.Sprintf("%d sockets, %d caches, latency %d, %d links", len(m.Sockets), len(m.Caches),
+				m.Latency[[2]int{0, m.Domains[1].ID}], len(m.GPUs[0].Links)), file)
+		})
 	}
 }
 

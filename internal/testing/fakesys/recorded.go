@@ -1,6 +1,7 @@
 package fakesys
 
 import (
+	"embed"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,17 +12,25 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Recordings returns the paths of the recorded machines, or of the tables about them, whose names match a pattern. It
-// skips the test if TA_TEST_DATA has none.
+//go:embed machines
+var ownMachines embed.FS
+
+// Recordings returns the paths of the machines, or of the tables about them, whose names match a pattern. The project's own
+// come first, and then those that TA_TEST_DATA holds. It skips the test if none matches.
 func Recordings(tb testing.TB, pattern string) (paths []string) {
 	tb.Helper()
-	data := os.Getenv("TA_TEST_DATA")
-	for _, folder := range []string{".", "machines", "topologies"} {
-		found, err := filepath.Glob(filepath.Join(data, folder, pattern))
+	own := tb.TempDir()
+	require.NoError(tb, os.CopyFS(own, ownMachines))
+	folders := []string{own + "/machines"}
+	if data := os.Getenv("TA_TEST_DATA"); data != "" {
+		folders = append(folders, data, data+"/machines", data+"/topologies")
+	}
+	for _, folder := range folders {
+		found, err := filepath.Glob(filepath.Join(folder, pattern))
 		require.NoError(tb, err)
 		paths = append(paths, found...)
 	}
-	if data == "" || paths == nil {
+	if paths == nil {
 		tb.Skip("TA_TEST_DATA does not name a folder of recorded machines")
 	}
 	return paths
@@ -33,18 +42,20 @@ func Recording(tb testing.TB, name string) string {
 	return Recordings(tb, name)[0]
 }
 
-// Table returns the rows of a table of expected answers, each by the names of its columns.
-func Table(tb testing.TB, path string) (rows []map[string]string) {
+// Table returns the rows of every table of expected answers that has this name, each by the names of its columns.
+func Table(tb testing.TB, name string) (rows []map[string]string) {
 	tb.Helper()
-	data, err := os.ReadFile(path)
-	require.NoError(tb, err)
-	lines := strings.Split(strings.TrimSpace(string(data)), "\n")
-	for _, line := range lines[1:] {
-		row, cells := map[string]string{}, strings.Split(line, "\t")
-		for k, column := range strings.Split(lines[0], "\t") {
-			row[column] = cells[k]
+	for _, path := range Recordings(tb, name) {
+		data, err := os.ReadFile(path)
+		require.NoError(tb, err)
+		lines := strings.Split(strings.TrimSpace(string(data)), "\n")
+		for _, line := range lines[1:] {
+			row, cells := map[string]string{}, strings.Split(line, "\t")
+			for k, column := range strings.Split(lines[0], "\t") {
+				row[column] = cells[k]
+			}
+			rows = append(rows, row)
 		}
-		rows = append(rows, row)
 	}
 	require.NotEmpty(tb, rows)
 	return rows

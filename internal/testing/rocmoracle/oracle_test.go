@@ -99,7 +99,7 @@ func (o oracle) checkWrapped(t *testing.T, env []string, flags string, want ...s
 }
 
 func TestHIPSeesExactlyTheReportedGPUs(t *testing.T) {
-	rows := fakesys.Table(t, fakesys.Recording(t, "rocm-visible-devices.tsv"))
+	rows := fakesys.Table(t, "rocm-visible-devices.tsv")
 	for _, name := range []string{"kfd-mi210", "kfd-mi308x-partitioned", "kfd-mi300x-cpx"} {
 		t.Run(name, func(t *testing.T) {
 			o := newOracle(t, name)

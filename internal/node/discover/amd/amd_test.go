@@ -211,8 +211,8 @@ func TestADamagedTreeNeverGivesAWrongGPU(t *testing.T) {
 }
 
 func TestRecordedMachines(t *testing.T) {
-	answers := fakesys.Table(t, fakesys.Recording(t, "rocm-visible-devices.tsv"))
-	cards := fakesys.Table(t, fakesys.Recording(t, "expected.tsv"))
+	answers := fakesys.Table(t, "rocm-visible-devices.tsv")
+	cards := fakesys.Table(t, "expected.tsv")
 	checked := 0
 	for _, archive := range fakesys.Recordings(t, "kfd-*.tar.gz") {
 		name := strings.TrimSuffix(filepath.Base(archive), ".tar.gz")
