@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // Printable makes foreign text safe to print on one line of a terminal. Control characters, marks that reorder text and
@@ -43,10 +44,5 @@ func Bytes(n int64) string { return humanize.IBytesN(uint64(max(n, 0)), 3) }
 // Number writes a count with thousands separators.
 func Number(n int) string { return humanize.Comma(int64(n)) }
 
-// Count writes "1 rank" or "1,024 ranks".
-func Count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return Number(n) + " " + noun
-}
+// Count writes "1 rank", "1,024 ranks" or "2 processes".
+func Count(n int, noun string) string { return english.Plural(n, noun, "") }

@@ -84,7 +84,7 @@ func intruder(processes []nvprobe.Process, ours []int, sharers int) error {
 	case len(others) <= excused && largest.Bytes <= contextBytes:
 		return nil
 	case len(others) > 1:
-		return fmt.Errorf("%s use the GPU that are not known to be this job's, and the largest is %s; %s", phrase.Processes(len(others)), describe(largest), makeRoom)
+		return fmt.Errorf("%s use the GPU that are not known to be this job's, and the largest is %s; %s", text.Count(len(others), "process"), describe(largest), makeRoom)
 	}
 	return fmt.Errorf("%s is using the GPU too; %s", describe(largest), makeRoom)
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/taenv/taenv/cudaenv/report"
-	"github.com/taenv/taenv/internal/reporting/phrase"
 	"github.com/taenv/taenv/internal/reporting/summary"
 	"github.com/taenv/taenv/internal/text"
 )
@@ -53,9 +52,7 @@ func deaths(j *summary.Job) []Finding {
 			refusedByPool(row, &gpu)
 		case running(row.Rank):
 			if p := pressureOn(row); p.rising && p.fill() >= full {
-				nearlyFull.add(row, p.fill(), func() (string, string) {
-					return p.String() + ". If the job has just ended, this is the likely cause", lessGPUMemory
-				})
+				nearlyFull.add(row, p.fill(), p.String()+". If the job has just ended, this is the likely cause", lessGPUMemory)
 			}
 		case summary.Failed(row.Rank):
 			outOfGPUMemory(row, firstEnd, len(host.rows) > 0, &gpu)
@@ -81,7 +78,7 @@ func outOfHostMemory(j *summary.Job) suspects {
 	for row := range eachRank(j) {
 		rank, h := row.Rank, row.Rank.HostUsage
 		if before, _, found := strings.Cut(rank.Error, outOfMemory); found && strings.Contains(before, "pinned") {
-			byThemselves.add(row, 0, func() (string, string) { return "its pinned pool was refused memory", moreHostMemory })
+			byThemselves.add(row, 0, "its pinned pool was refused memory", moreHostMemory)
 		}
 		if h == nil || rank.Program == nil {
 			continue
@@ -90,15 +87,14 @@ func outOfHostMemory(j *summary.Job) suspects {
 		counted := h.OOMKills != nil && *h.OOMKills > 0
 		filled := room > 0 && (h.FreeBytes != nil && float64(*h.FreeBytes) <= (1-full)*float64(room) ||
 			h.FreeBytes == nil && float64(h.PeakBytes) >= full*float64(room))
-		explain := func() (string, string) { return hostEvidence(h, counted), moreHostMemory }
 		switch {
 		case sigkilled(rank) && (counted || filled):
-			killed.add(row, float64(h.PeakBytes), explain)
+			killed.add(row, float64(h.PeakBytes), hostEvidence(h, counted), moreHostMemory)
 		case summary.Failed(rank) && !summary.Stopped(rank) && counted:
-			byThemselves.add(row, -summary.End(rank), explain)
+			byThemselves.add(row, -summary.End(rank), hostEvidence(h, counted), moreHostMemory)
 		case rank.Program.State == report.Lost && (counted || filled),
 			counted && (h.LimitBytes > 0 || filled): // with no limit, the count may be the whole node's
-			others.add(row, float64(h.PeakBytes), explain)
+			others.add(row, float64(h.PeakBytes), hostEvidence(h, counted), moreHostMemory)
 		}
 	}
 	for _, s := range []suspects{killed, byThemselves} {
@@ -112,7 +108,7 @@ func outOfHostMemory(j *summary.Job) suspects {
 func hostEvidence(h *report.HostUsage, counted bool) string {
 	words := "it was probably killed for lack of host memory"
 	if counted {
-		words = "the kernel killed " + phrase.Processes(*h.OOMKills) + " for lack of host memory"
+		words = "the kernel killed " + text.Count(*h.OOMKills, "process") + " for lack of host memory"
 	}
 	switch {
 	case h.LimitBytes > 0:
@@ -136,20 +132,18 @@ func refusedByPool(row *summary.Row, s *suspects) {
 		return
 	}
 	limit := max(d.Pools.Unified.LimitBytes, d.Pools.Device.LimitBytes)
-	s.add(row, float64(row.Peak()), func() (string, string) {
-		words := "an allocation was refused. Its pools' peak was " + text.Bytes(row.Peak())
-		if limit > 0 {
-			words += ", under a limit of " + text.Bytes(limit)
-		}
-		if row.GPU.Measured {
-			words += fmt.Sprintf(", and the GPU had %s of %s free", text.Bytes(row.GPU.Free), text.Bytes(row.GPU.Total))
-		}
-		advice := lessGPUMemory
-		if limit > 0 && float64(limit)*float64(max(d.SharedBy, 1)) < mostlyFull*float64(row.GPU.Free+row.Peak()) {
-			advice = "raise TA_MEMORY_LIMIT, since the GPU has room"
-		}
-		return words, advice + "; TA_TRACK_SITES=1 shows who holds the memory"
-	})
+	words := "an allocation was refused. Its pools' peak was " + text.Bytes(row.Peak())
+	if limit > 0 {
+		words += ", under a limit of " + text.Bytes(limit)
+	}
+	if row.GPU.Measured {
+		words += fmt.Sprintf(", and the GPU had %s of %s free", text.Bytes(row.GPU.Free), text.Bytes(row.GPU.Total))
+	}
+	advice := lessGPUMemory
+	if limit > 0 && float64(limit)*float64(max(d.SharedBy, 1)) < mostlyFull*float64(row.GPU.Free+row.Peak()) {
+		advice = "raise TA_MEMORY_LIMIT, since the GPU has room"
+	}
+	s.add(row, float64(row.Peak()), words, advice+"; TA_TRACK_SITES=1 shows who holds the memory")
 }
 
 // pressure is how a watched rank's GPU memory stood when its record ends.
@@ -213,7 +207,7 @@ func outOfGPUMemory(row *summary.Row, firstEnd float64, otherCause bool, s *susp
 		advice = "raise CUDA_MPS_PINNED_DEVICE_MEM_LIMIT, or use a smaller batch or problem on each rank"
 	}
 	const possibly = "a possible cause; its error output will tell. When it failed, "
-	say := func(words string) { s.add(row, p.fill(), func() (string, string) { return words, advice }) }
+	say := func(words string) { s.add(row, p.fill(), words, advice) }
 	switch {
 	case stopped && (otherCause || !nobodyFailed || !p.rising):
 	case stopped && p.fill() >= full:
@@ -236,9 +230,7 @@ func noCause(failed []*summary.Row, firstEnd float64) []Finding {
 		if row.Usage() == nil || rank.Program == nil || rank.Error != "" || summary.Stopped(rank) || summary.End(rank) > firstEnd {
 			continue
 		}
-		s.add(row, 0, func() (string, string) {
-			return "memory was not seen to run out, but one request for more than is free leaves no trace", "read this rank's error output"
-		})
+		s.add(row, 0, "memory was not seen to run out, but one request for more than is free leaves no trace", "read this rank's error output")
 	}
 	return s.finding(NoCauseSeen)
 }

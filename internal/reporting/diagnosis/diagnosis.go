@@ -57,19 +57,18 @@ func Of(j *summary.Job) []Finding {
 	)
 }
 
-// suspects collects the rows that show one kind of trouble. Only the clearest case is put into words, which keeps the cost of a
-// large job low.
+// suspects collects the rows that show one kind of trouble, and keeps the words of the clearest case.
 type suspects struct {
-	rows     []*summary.Row
-	clearest float64
-	explain  func() (evidence, advice string)
+	rows             []*summary.Row
+	clearest         float64
+	evidence, advice string
 }
 
 // add takes a row, with a score that is higher for a clearer case.
-func (s *suspects) add(row *summary.Row, score float64, explain func() (evidence, advice string)) {
+func (s *suspects) add(row *summary.Row, score float64, evidence, advice string) {
 	if s.rows = append(s.rows, row); len(s.rows) == 1 || score > s.clearest {
 		s.rows[0], s.rows[len(s.rows)-1] = row, s.rows[0]
-		s.clearest, s.explain = score, explain
+		s.clearest, s.evidence, s.advice = score, evidence, advice
 	}
 }
 
@@ -77,8 +76,7 @@ func (s *suspects) finding(kind Kind) []Finding {
 	if len(s.rows) == 0 {
 		return nil
 	}
-	evidence, advice := s.explain()
-	return []Finding{{kind, s.rows, evidence, advice}}
+	return []Finding{{kind, s.rows, s.evidence, s.advice}}
 }
 
 // eachRank yields the first row of every rank.

@@ -76,9 +76,8 @@ func gpuGrowth(j *summary.Job) []Finding {
 			continue
 		}
 		if g, found := steadyGrowth(u.TimelineBytes, 1, u.StepSeconds, row.WorkStart()); found && !startingUp(row.Rank, g.seconds) {
-			s.add(row, g.rate(), func() (string, string) {
-				return g.describe(row.GPU.Free), "look for buffers that are kept from step to step, such as a PyTorch loss stored without .item() or .detach()"
-			})
+			s.add(row, g.rate(), g.describe(row.GPU.Free),
+				"look for buffers that are kept from step to step, such as a PyTorch loss stored without .item() or .detach()")
 		}
 	}
 	return s.finding(GPUMemoryGrows)
@@ -108,13 +107,11 @@ func hostGrowth(j *summary.Job) []Finding {
 			start = leastSecondsRunning
 		}
 		if g, found := steadyGrowth(h.TimelineMiB, 1<<20, h.StepSeconds, start); found && !startingUp(row.Rank, g.seconds) && !cached(h, g) {
-			s.add(row, g.rate(), func() (string, string) {
-				left := int64(0)
-				if h.FreeBytes != nil {
-					left = *h.FreeBytes
-				}
-				return g.describe(left), "look for lists, caches or logs that are kept from step to step, in loader processes too"
-			})
+			left := int64(0)
+			if h.FreeBytes != nil {
+				left = *h.FreeBytes
+			}
+			s.add(row, g.rate(), g.describe(left), "look for lists, caches or logs that are kept from step to step, in loader processes too")
 		}
 	}
 	return s.finding(HostMemoryGrows)

@@ -21,6 +21,8 @@ const (
 	leastStallSeconds = 600
 )
 
+const divideEvenly = "divide the work more evenly, since the other ranks probably wait for this one"
+
 func longEnough(rank *report.Rank, seconds float64) bool {
 	return seconds >= leastSecondsRunning || seconds >= leastSeconds && !running(rank) && !summary.Failed(rank)
 }
@@ -48,13 +50,12 @@ func unused(j *summary.Job) []Finding {
 		if p == nil || u == nil || u.PeakBytes > 0 || !longEnough(row.Rank, p.Seconds) {
 			continue
 		}
-		s.add(row, p.Seconds, func() (string, string) {
-			evidence := fmt.Sprintf("it held no memory on GPU %d in %s", row.Device.Ordinal, phrase.Duration(p.Seconds))
-			if len(row.Rank.Devices) > 1 {
-				return evidence, "give each rank fewer GPUs, or make the program use all that it sees"
-			}
-			return evidence, "check that the program was built for GPUs and is told to use device 0, or run this rank without a GPU"
-		})
+		evidence := fmt.Sprintf("it held no memory on GPU %d in %s", row.Device.Ordinal, phrase.Duration(p.Seconds))
+		advice := "check that the program was built for GPUs and is told to use device 0, or run this rank without a GPU"
+		if len(row.Rank.Devices) > 1 {
+			advice = "give each rank fewer GPUs, or make the program use all that it sees"
+		}
+		s.add(row, p.Seconds, evidence, advice)
 	}
 	return s.finding(UnusedGPU)
 }
@@ -71,21 +72,18 @@ func balance(j *summary.Job, loads []load) []Finding {
 	lower, upper := medians(percents)
 	var idle, busier, lessBusy suspects
 	for _, l := range loads {
-		compare := func(median float64, advice string) func() (string, string) {
-			return func() (string, string) {
-				return fmt.Sprintf("its GPU was busy %.0f%% of the time, and the median GPU %.0f%%", l.percent, median), advice
-			}
-		}
 		switch {
 		case l.stall() >= leastStallSeconds && l.percent >= idlePercent:
-			idle.add(l.row, l.stall(), l.explainStall)
+			idle.add(l.row, l.stall(), "its GPU worked at first, but did nothing for the last "+phrase.Duration(l.stall()),
+				"see whether the rank hangs, with py-spy dump or gdb while it runs")
 		case l.percent >= lower+farPercent:
-			busier.add(l.row, l.percent, compare(lower, "divide the work more evenly, since the other ranks probably wait for this one"))
+			busier.add(l.row, l.percent, l.against(lower), divideEvenly)
 		case l.percent < idlePercent:
-			idle.add(l.row, -l.percent, l.explainIdleness)
+			evidence, advice := l.explainIdleness()
+			idle.add(l.row, -l.percent, evidence, advice)
 		case l.percent <= upper-farPercent:
-			lessBusy.add(l.row, -l.percent, compare(upper, "look at this rank's input, cores and share of the work. "+
-				"A GPU that waits in a collective counts as busy, so the others may be waiting for this one"))
+			lessBusy.add(l.row, -l.percent, l.against(upper), "look at this rank's input, cores and share of the work. "+
+				"A GPU that waits in a collective counts as busy, so the others may be waiting for this one")
 		}
 	}
 	switch {
@@ -111,9 +109,8 @@ func (l load) stall() (seconds float64) {
 	return min(l.row.Rank.Program.Seconds, float64(len(a.TimelinePercent))*a.StepSeconds) - float64(end)*a.StepSeconds
 }
 
-func (l load) explainStall() (evidence, advice string) {
-	return "its GPU worked at first, but did nothing for the last " + phrase.Duration(l.stall()),
-		"see whether the rank hangs, with py-spy dump or gdb while it runs"
+func (l load) against(median float64) string {
+	return fmt.Sprintf("its GPU was busy %.0f%% of the time, and the median GPU %.0f%%", l.percent, median)
 }
 
 func (l load) explainIdleness() (evidence, advice string) {
@@ -149,10 +146,8 @@ func unevenCPU(j *summary.Job) []Finding {
 	for row := range eachRank(j) {
 		h := row.Rank.HostUsage
 		if h != nil && h.CPUSeconds >= max(3*median, h.Seconds/2) && longEnough(row.Rank, h.CPUSeconds-median) {
-			s.add(row, h.CPUSeconds, func() (string, string) {
-				return fmt.Sprintf("it used %s of CPU time, and the median rank %s", phrase.Duration(h.CPUSeconds), phrase.Duration(median)),
-					"divide the work more evenly, since the other ranks probably wait for this one"
-			})
+			evidence := fmt.Sprintf("it used %s of CPU time, and the median rank %s", phrase.Duration(h.CPUSeconds), phrase.Duration(median))
+			s.add(row, h.CPUSeconds, evidence, divideEvenly)
 		}
 	}
 	return s.finding(Uneven)
@@ -181,10 +176,8 @@ func slowRanks(j *summary.Job) []Finding {
 	median, _ := medians(times)
 	for row := range eachRank(j) {
 		if p := row.Rank.Program; compared(row) && p.Seconds >= max(slowFactor*median, median+leastSeconds) {
-			s.add(row, p.Seconds, func() (string, string) {
-				return fmt.Sprintf("it ran for %s, and the median rank ended after %s", phrase.Duration(p.Seconds), phrase.Duration(median)),
-					"give this rank less work. If it has no more than the others, run ta-launch check on its node"
-			})
+			evidence := fmt.Sprintf("it ran for %s, and the median rank ended after %s", phrase.Duration(p.Seconds), phrase.Duration(median))
+			s.add(row, p.Seconds, evidence, "give this rank less work. If it has no more than the others, run ta-launch check on its node")
 		}
 	}
 	return s.finding(SlowRank)

@@ -34,15 +34,14 @@ func otherProcesses(j *summary.Job) []Finding {
 			held += p.PeakBytes
 		}
 		if held >= leastOtherBytes {
-			s.add(row, float64(held), func() (string, string) { return explainOthers(row.Device, held) })
+			s.add(row, float64(held), othersEvidence(row.Device, held), "end that process, or ask the scheduler for GPUs of your own")
 		}
 	}
 	return s.finding(OtherProcess)
 }
 
-func explainOthers(d *report.Device, held int64) (evidence, advice string) {
+func othersEvidence(d *report.Device, held int64) (evidence string) {
 	largest := d.Others[0]
-	advice = "end that process, or ask the scheduler for GPUs of your own"
 	if evidence = phrase.Process(largest) + ", which is not part of this job, held "; largest.PID == 0 {
 		evidence = "something that the driver does not name, such as a process in another container, held "
 	}
@@ -50,7 +49,7 @@ func explainOthers(d *report.Device, held int64) (evidence, advice string) {
 	if rest := held - largest.PeakBytes; rest >= leastOtherBytes {
 		evidence += ", and others " + text.Bytes(rest)
 	}
-	return evidence, advice
+	return evidence
 }
 
 func strays(j *summary.Job) []Finding {
@@ -61,15 +60,13 @@ func strays(j *summary.Job) []Finding {
 			continue
 		}
 		stray := row.Rank.Strays[at]
-		s.add(row, float64(stray.PeakBytes), func() (string, string) {
-			held := "had a context"
-			if stray.PeakBytes > 0 {
-				held = "held " + text.Bytes(stray.PeakBytes)
-			}
-			return fmt.Sprintf("it %s on the GPU at %s, which is not its own", held, stray.PCIBusID),
-				"select the rank's device before any other GPU call (torch.cuda.set_device, and map_location in torch.load), " +
-					"and do not set the visible devices again in the program"
-		})
+		held := "had a context"
+		if stray.PeakBytes > 0 {
+			held = "held " + text.Bytes(stray.PeakBytes)
+		}
+		s.add(row, float64(stray.PeakBytes), fmt.Sprintf("it %s on the GPU at %s, which is not its own", held, stray.PCIBusID),
+			"select the rank's device before any other GPU call (torch.cuda.set_device, and map_location in torch.load), "+
+				"and do not set the visible devices again in the program")
 	}
 	return s.finding(StrayContext)
 }
@@ -98,14 +95,12 @@ func throttling(j *summary.Job) []Finding {
 			continue
 		}
 		slow := row.Device.Slowdowns[at]
-		s.add(row, slow.Seconds, func() (string, string) {
-			words, clock := slowdownCauses[slow.Reason], "down"
-			if slow.ClockPercent > 0 {
-				clock = fmt.Sprintf("at %.0f%% of its highest", slow.ClockPercent)
-			}
-			return fmt.Sprintf("%s held the clock of GPU %d %s for %s of %s",
-				words.cause, row.Device.Ordinal, clock, phrase.Duration(slow.Seconds), phrase.Duration(seconds)), words.advice
-		})
+		words, clock := slowdownCauses[slow.Reason], "down"
+		if slow.ClockPercent > 0 {
+			clock = fmt.Sprintf("at %.0f%% of its highest", slow.ClockPercent)
+		}
+		s.add(row, slow.Seconds, fmt.Sprintf("%s held the clock of GPU %d %s for %s of %s",
+			words.cause, row.Device.Ordinal, clock, phrase.Duration(slow.Seconds), phrase.Duration(seconds)), words.advice)
 	}
 	return s.finding(Throttled)
 }
@@ -145,7 +140,8 @@ func threads(j *summary.Job) []Finding {
 			d, cores = demand{*h.RunnableThreads, 1}, h.Cores
 		}
 		if exceeds(d.threads, cores) {
-			s.add(row, d.threads/cores, func() (string, string) { return explainThreads(d.threads, cores, d.ranks) })
+			evidence, advice := explainThreads(d.threads, cores, d.ranks)
+			s.add(row, d.threads/cores, evidence, advice)
 		}
 	}
 	return s.finding(TooManyThreads)

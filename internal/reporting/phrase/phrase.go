@@ -67,14 +67,6 @@ func Cores(n float64) string {
 	return strconv.FormatFloat(math.Round(100*n)/100, 'f', -1, 64) + " cores"
 }
 
-// Processes writes "1 process" or "2 processes".
-func Processes(n int) string {
-	if n == 1 {
-		return "1 process"
-	}
-	return text.Number(n) + " processes"
-}
-
 // Process writes "process 977 (python, user 1001)", with as much as is known.
 func Process(p report.Process) string {
 	var details []string
