@@ -29,13 +29,23 @@ type target struct {
 
 // Write stores what fill writes at path. If anything fails, an existing file is as it was.
 func Write(path string, fill func(io.Writer) error) error {
+	return write(path, fill, true)
+}
+
+// WriteQuickly is Write for a file that must be in place before this process is killed. It does not wait for the disk,
+// which can take seconds on a busy one, so a crash of the machine may lose what it wrote.
+func WriteQuickly(path string, fill func(io.Writer) error) error {
+	return write(path, fill, false)
+}
+
+func write(path string, fill func(io.Writer) error, waitForDisk bool) error {
 	t, err := resolve(path)
 	switch {
 	case err != nil:
 	case t.stream:
 		err = t.writeInPlace(fill)
 	default:
-		err = t.replace(fill)
+		err = t.replace(fill, waitForDisk)
 	}
 	return describe(path, err)
 }
@@ -105,16 +115,26 @@ func (t target) pending() (*renameio.PendingFile, error) {
 		renameio.WithPermissions(0o666), renameio.WithExistingPermissions())
 }
 
-func (t target) replace(fill func(io.Writer) error) error {
+func (t target) replace(fill func(io.Writer) error, waitForDisk bool) (err error) {
 	pending, err := t.pending()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = pending.Cleanup() }()
+	defer func() {
+		if err != nil {
+			_ = pending.Cleanup() // the first error says more
+		}
+	}()
 	if err := buffered(pending, fill); err != nil {
 		return err
 	}
-	return pending.CloseAtomicallyReplace()
+	if waitForDisk {
+		return pending.CloseAtomicallyReplace()
+	}
+	if err := pending.File.Close(); err != nil {
+		return err
+	}
+	return os.Rename(pending.Name(), t.path)
 }
 
 func (t target) writeInPlace(fill func(io.Writer) error) error {
