@@ -1,18 +1,20 @@
 package watch
 
 import (
+	"cmp"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/node/topology"
+	"github.com/taenv/taenv/internal/procfs"
 )
 
 // hostReading is one look at the program's processes and at the memory that is left to them.
 type hostReading struct {
 	ended spent // read first, so that a process that ends meanwhile is not counted twice
-	totals
+	procfs.Load
 	free      int64
 	freeKnown bool
 }
@@ -79,12 +81,7 @@ func (h *hostFigures) addCounters() {
 }
 
 // room is the most memory that the program could have.
-func (h *hostFigures) room() int64 {
-	if limit := h.memory.LimitBytes; limit > 0 {
-		return limit
-	}
-	return h.memory.TotalBytes
-}
+func (h *hostFigures) room() int64 { return cmp.Or(h.memory.LimitBytes, h.memory.TotalBytes) }
 
 func (h *hostFigures) usage(seconds float64) *report.HostUsage {
 	u := &report.HostUsage{

@@ -101,7 +101,7 @@ func (s *sampler) run() {
 			nextSurvey = now.Add(max(surveyInterval, cost(s.survey)*surveyBudget))
 		}
 		if now := time.Now(); now.After(nextHost) {
-			r := hostReading{ended: spentBy(unix.RUSAGE_CHILDREN), totals: s.w.tree.sum()}
+			r := hostReading{ended: spentBy(unix.RUSAGE_CHILDREN), Load: s.w.tree.sum()}
 			r.free, r.freeKnown = s.w.host.memory.free()
 			s.w.addHost(r)
 			nextHost = now.Add(hostInterval)

@@ -1,8 +1,6 @@
 package watch
 
 import (
-	"time"
-
 	"github.com/taenv/taenv/internal/procfs"
 )
 
@@ -36,18 +34,11 @@ func (t *tree) update(except int) {
 	t.seen = seen
 }
 
-// totals is what the living members use.
-type totals struct {
-	ResidentBytes int64
-	CPU           time.Duration // with that of the children that they have waited for
-	Threads       int
-}
-
-// sum reads one file for each member.
-func (t *tree) sum() (sum totals) {
+// sum returns what the living members use. It reads one file for each.
+func (t *tree) sum() (sum procfs.Load) {
 	for _, p := range t.members {
 		load, _ := p.Load()
-		sum = totals{sum.ResidentBytes + load.ResidentBytes, sum.CPU + load.CPU, sum.Threads + load.Threads}
+		sum = procfs.Load{ResidentBytes: sum.ResidentBytes + load.ResidentBytes, CPU: sum.CPU + load.CPU, Threads: sum.Threads + load.Threads}
 	}
 	return sum
 }
