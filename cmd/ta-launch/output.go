@@ -51,7 +51,7 @@ func (o *outputFlags) chosenFormat() (render.Format, error) {
 	case o.format != "":
 		format, err := render.ParseFormat(o.format)
 		if err != nil {
-			return "", exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("--format: %w", err))
+			return "", exitstatus.Usagef("--format: %w", err)
 		}
 		return format, nil
 	case !o.toFile(), strings.EqualFold(filepath.Ext(o.output), ".txt"):

@@ -57,7 +57,7 @@ func usageError(cmd *cobra.Command, err error) error {
 			err = fmt.Errorf("%w: it is for %s", err, strings.Join(takers, ", "))
 		}
 	}
-	return exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("%w; see %s --help", err, cmd.CommandPath()))
+	return exitstatus.Usagef("%w; see %s --help", err, cmd.CommandPath())
 }
 
 func noArguments(cmd *cobra.Command, args []string) error {

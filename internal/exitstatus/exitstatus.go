@@ -1,7 +1,10 @@
 // Package exitstatus ties errors to process exit statuses.
 package exitstatus
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // The statuses of ta-launch and of cudaenv.Main.
 const (
@@ -23,6 +26,9 @@ func WithStatus(status int, err error) error {
 	}
 	return statusError{err, status}
 }
+
+// Usagef formats an error that calls for the status Usage.
+func Usagef(format string, args ...any) error { return statusError{fmt.Errorf(format, args...), Usage} }
 
 // Status returns the exit status that err calls for: 0 for nil, and Failure unless it is marked.
 func Status(err error) int {

@@ -45,7 +45,7 @@ func (s *startup) chooseBackend() error {
 	}
 	own := cmp.Or(s.cfg.BadSetting, disagreement(mine, string(rankZeros)))
 	if v, named := vendors.All.OfBackend(s.Settings.Backend); own == nil && named && !v.Driven {
-		own = exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("the back end is %s, but %w", v.Backend, notDriven(v)))
+		own = exitstatus.Usagef("the back end is %s, but %w", v.Backend, notDriven(v))
 	}
 	var noDriver error // harmless, if no other rank has a driver either
 	if own == nil && s.Settings.Backend != settings.Host {
@@ -106,8 +106,8 @@ func disagreement(mine, rankZeros string) error {
 	theirs := strings.Split(rankZeros, "\n")
 	for i, setting := range strings.Split(mine, "\n") {
 		if i < len(theirs) && setting != theirs[i] {
-			return exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf(
-				"ranks disagree: this one has %.200s and rank 0 has %.200s; give all ranks the same (mpirun -x, srun --export)", setting, theirs[i]))
+			return exitstatus.Usagef(
+				"ranks disagree: this one has %.200s and rank 0 has %.200s; give all ranks the same (mpirun -x, srun --export)", setting, theirs[i])
 		}
 	}
 	return nil

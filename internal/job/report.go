@@ -107,9 +107,7 @@ func (j *Job) writeFailure(cause error) {
 	if j.Settings.Report == "" {
 		return
 	}
-	header := j.header()
-	header.RunID = store.RunID()
-	if _, err := store.SaveFailure(j.Settings.Report, header, j.World.Size(), j.lastPart(cause)); err != nil {
+	if _, err := store.SaveFailure(j.Settings.Report, j.header(), j.World.Size(), j.lastPart(cause)); err != nil {
 		printError(agree.Alone(j.rank.Rank, fmt.Errorf("TA_REPORT: %w", err)))
 	}
 }

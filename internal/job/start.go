@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -132,7 +131,7 @@ func (s *startup) shareReportPath() error {
 			own = outfile.Check(s.Settings.Report)
 		}
 		if own != nil {
-			own = exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("TA_REPORT: %w", own))
+			own = exitstatus.Usagef("TA_REPORT: %w", own)
 		}
 	}
 	path, err := agree.Bytes(s.peers, s.control, []byte(s.Settings.Report), int(s.reportWriter))

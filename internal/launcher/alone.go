@@ -67,8 +67,8 @@ func signOfParallelJob(env environ, ancestors lineage) string {
 		}
 	}
 	rankVariables := []string{"PMI_RANK", "PMIX_RANK", "PMI_LOCAL_RANK", "ALPS_APP_PE"}
-	for i := range families {
-		rankVariables = append(rankVariables, families[i].rank, families[i].localRank)
+	for _, f := range families {
+		rankVariables = append(rankVariables, f.rank, f.localRank)
 	}
 	for _, name := range rankVariables {
 		if atLeast(name, 1) {
@@ -93,8 +93,8 @@ func signOfParallelJob(env environ, ancestors lineage) string {
 // sizeIn finds the size of a job in the raw environment of a process. Apptainer keeps the variables that --cleanenv removes
 // in its own, inside a JSON string.
 func sizeIn(environment string) (size int, variable string) {
-	for i := range families {
-		variable = families[i].size
+	for _, f := range families {
+		variable = f.size
 		for _, before := range []string{"\x00", `"`} {
 			if _, rest, found := strings.Cut("\x00"+environment, before+variable+"="); found && variable != "" {
 				_, _ = fmt.Sscanf(rest, "%d", &size) // 0 if it is no number
@@ -109,5 +109,5 @@ func startsRanks(process procfs.Process, stat procfs.Stat) bool {
 	if stat.Name == "slurmstepd" { // which also runs batch scripts, under titles such as [12.batch]
 		return regexp.MustCompile(`\[\d+\.\d+[] ]`).MatchString(process.Read("cmdline"))
 	}
-	return slices.ContainsFunc(families[:], func(f family) bool { return slices.Contains(f.daemons, stat.Name) })
+	return slices.ContainsFunc(families, func(f *family) bool { return slices.Contains(f.daemons, stat.Name) })
 }

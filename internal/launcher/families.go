@@ -24,7 +24,7 @@ type family struct {
 }
 
 // families is ordered from the usually innermost to the usually outermost.
-var families = [...]family{
+var families = []*family{
 	{
 		name: Torchrun, marker: "TORCHELASTIC_RUN_ID",
 		rank: "RANK", size: "WORLD_SIZE", localRank: "LOCAL_RANK", localSize: "LOCAL_WORLD_SIZE",

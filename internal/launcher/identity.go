@@ -3,7 +3,6 @@ package launcher
 import (
 	"cmp"
 	"fmt"
-	"hash/fnv"
 	"os"
 	"slices"
 	"strconv"
@@ -11,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/taenv/taenv/internal/localsocket"
 	"github.com/taenv/taenv/internal/procfs"
 )
 
@@ -97,7 +97,5 @@ func digest(text string) string {
 	if text == "" {
 		return ""
 	}
-	h := fnv.New64a()
-	_, _ = h.Write([]byte(text))
-	return fmt.Sprintf("%016x", h.Sum64())
+	return localsocket.Digest(text)
 }

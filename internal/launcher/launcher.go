@@ -108,8 +108,7 @@ func candidates(env environ) ([]*family, error) {
 	var present []*family
 	var names []string
 	var named *family
-	for i := range families {
-		f := &families[i]
+	for _, f := range families {
 		if names = append(names, f.name); f.name == name {
 			named = f
 		}

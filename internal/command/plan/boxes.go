@@ -84,7 +84,7 @@ func (p *Plan) socketLines(socket int, cpus cpuset.Set) (lines []line) {
 		lines = []line{{"no GPU", style.Faint}}
 	}
 	var unused cpuset.Set
-	cores := slices.DeleteFunc(p.coresOf(cpus), p.usedCPUs.Overlaps)
+	cores := slices.DeleteFunc(p.machine.CoresOf(cpus), p.usedCPUs.Overlaps)
 	for _, core := range cores {
 		unused = unused.Union(core)
 	}
@@ -92,11 +92,6 @@ func (p *Plan) socketLines(socket int, cpus cpuset.Set) (lines []line) {
 		lines = append(lines, line{withCPUs(text.Count(len(cores), "unused core"), "  ", unused), style.Faint})
 	}
 	return lines
-}
-
-// coresOf returns the cores that have any of some CPUs.
-func (p *Plan) coresOf(cpus cpuset.Set) []cpuset.Set {
-	return slices.DeleteFunc(slices.Clone(p.machine.Cores), func(core cpuset.Set) bool { return !core.Overlaps(cpus) })
 }
 
 // gpuLines describes some GPUs and the ranks on each. The idle partitions of a card share a line.
@@ -178,7 +173,7 @@ func (p *Plan) whereRuns(rank int, gpu *devmap.Device) line {
 	case cpus.Equal(p.machine.CPUs) && !p.request.Binds():
 		l.text = "  on any CPU"
 	default:
-		cores := len(p.coresOf(cpus))
+		cores := len(p.machine.CoresOf(cpus))
 		if l.text = withCPUs("  "+text.Count(cores, "core"), ", ", cpus); d.Threads > 0 && d.Threads < cores {
 			l.text += ", " + text.Count(d.Threads, "thread")
 		}

@@ -74,7 +74,7 @@ func (p *Plan) heading(r *report.Report) []line {
 	summary := fmt.Sprintf("%s on %d of %s, policy %s", text.Count(len(r.Ranks), "rank"), r.Totals.Devices,
 		text.Count(len(p.machine.GPUs), "GPU"), r.Policy)
 	if cores := len(p.machine.Cores); p.request.Binds() && cores > 0 {
-		summary += fmt.Sprintf(", bound to %d of %s", len(p.coresOf(p.usedCPUs)), text.Count(cores, "core"))
+		summary += fmt.Sprintf(", bound to %d of %s", len(p.machine.CoresOf(p.usedCPUs)), text.Count(cores, "core"))
 	}
 	if p.request.Binds() && p.request.MemoryBinding == placement.StrictMemory {
 		summary += " and to their memory"

@@ -9,6 +9,7 @@ import (
 
 	"github.com/taenv/taenv/devmap"
 	"github.com/taenv/taenv/internal/cpuset"
+	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/internal/launcher"
 	"github.com/taenv/taenv/internal/node/affinity"
@@ -28,11 +29,11 @@ func (p *Plan) survey() (err error) {
 			return err
 		}
 	case r.GPUs < 0 || r.GPUs > topology.MaxGPUs:
-		return usage("--gpus %d: want a number from 1 to %d", r.GPUs, topology.MaxGPUs)
+		return exitstatus.Usagef("--gpus %d: want a number from 1 to %d", r.GPUs, topology.MaxGPUs)
 	case r.GPUs > 0:
 		p.imagine()
 	case r.Visible != nil:
-		return usage("--visible needs --topology or --gpus: for this machine, set %s itself", strings.Join(vendors.Variables, " or "))
+		return exitstatus.Usagef("--visible needs --topology or --gpus: for this machine, set %s itself", strings.Join(vendors.Variables, " or "))
 	default:
 		return p.surveyHere()
 	}
@@ -48,7 +49,7 @@ func (p *Plan) surveyHere() error {
 		var err error
 		inventory, err = cli.Vendors.List(p.request.Backend, discover.Want{Names: true, Links: true})
 		if errors.Is(err, discover.ErrNoDriver) {
-			return usage("%w, so describe a node: give --gpus N, or --topology FILE from lstopo", err)
+			return exitstatus.Usagef("%w, so describe a node: give --gpus N, or --topology FILE from lstopo", err)
 		} else if err != nil {
 			return err
 		}
@@ -107,7 +108,7 @@ func (p *Plan) chooseVendor() error {
 		}
 	}
 	if p.machine.GPUs == nil && backend != settings.Host {
-		return usage("--backend %s: the node has only %s GPUs: write --backend auto", backend, first.Title)
+		return exitstatus.Usagef("--backend %s: the node has only %s GPUs: write --backend auto", backend, first.Title)
 	}
 	return nil
 }
@@ -116,7 +117,7 @@ func (p *Plan) chooseVendor() error {
 func (p *Plan) narrow() error {
 	chosen, fault := p.visibleGPUs()
 	if p.view.Narrowed = p.request.Visible != nil; fault != "" && len(chosen) == 0 {
-		return usage("--visible: %s", fault)
+		return exitstatus.Usagef("--visible: %s", fault)
 	} else if fault != "" {
 		p.view.Warnings = []devmap.Warning{warning.VisibleDevices.New(fault)}
 	}
@@ -151,10 +152,10 @@ func (p *Plan) bindings() ([][]int, error) {
 	for _, list := range p.request.CPUs {
 		cpus, err := cpuset.Parse(list)
 		if err != nil {
-			return nil, usage("--cpus: %w: want a list such as 0-7,16", err)
+			return nil, exitstatus.Usagef("--cpus: %w: want a list such as 0-7,16", err)
 		}
 		if cpus = cpus.Intersect(p.machine.CPUs); cpus.Empty() {
-			return nil, usage("--cpus %.40q: the node has none of them; its CPUs are %s", list, p.machine.CPUs)
+			return nil, exitstatus.Usagef("--cpus %.40q: the node has none of them; its CPUs are %s", list, p.machine.CPUs)
 		}
 		bindings = append(bindings, cpus.List())
 	}

@@ -2,7 +2,6 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -39,14 +38,10 @@ type Plan struct {
 	usedCPUs cpuset.Set // those of all ranks
 }
 
-func usage(format string, args ...any) error {
-	return exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf(format, args...))
-}
-
 // New makes the plan, by the same steps as the library and the wrapper.
 func New(request Request) (*Plan, error) {
 	if request.Ranks < 1 || request.Ranks > placement.MaxLocalRanks {
-		return nil, usage("--ranks %d: want the number of ranks on one node, from 1 to %d", request.Ranks, placement.MaxLocalRanks)
+		return nil, exitstatus.Usagef("--ranks %d: want the number of ranks on one node, from 1 to %d", request.Ranks, placement.MaxLocalRanks)
 	}
 	p := &Plan{request: request}
 	if err := p.survey(); err != nil {

@@ -116,8 +116,8 @@ func (n node) check() error {
 	}
 	for _, m := range met {
 		if m.Choices != met[0].Choices {
-			return exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("ranks %d and %d differ in --policy, --gpus-per-rank, --bind or another flag that places them: "+
-				"give all ranks of a node the same", met[0].view.WorldRank, m.view.WorldRank))
+			return exitstatus.Usagef("ranks %d and %d differ in --policy, --gpus-per-rank, --bind or another flag that places them: "+
+				"give all ranks of a node the same", met[0].view.WorldRank, m.view.WorldRank)
 		}
 	}
 	return nil

@@ -71,7 +71,7 @@ func isFree(port int) bool {
 func (r *rank) findMaster() (m master, err error) {
 	defer func() {
 		if err != nil {
-			err = exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("--torch: %w", err))
+			err = exitstatus.Usagef("--torch: %w", err)
 		}
 	}()
 	switch {

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/taenv/taenv/devmap"
@@ -11,10 +10,6 @@ import (
 	"github.com/taenv/taenv/internal/text"
 	"github.com/taenv/taenv/internal/warning"
 )
-
-func usage(format string, args ...any) error {
-	return exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf(format, args...))
-}
 
 // chooseCores gives each rank its cores, its number of threads and its memory.
 func (n *node) chooseCores() error {
@@ -81,7 +76,7 @@ func (n *node) dividedCores() ([]affinity.Share, error) {
 	}
 	shares, enough := affinity.Divide(n.machine, ranks, affinity.Rule{All: n.Cores == AllCores, Each: n.Cores.count()})
 	if !enough {
-		return nil, usage("--cores %s: that is too many for each of %s, which may use %s between them: write a smaller number "+
+		return nil, exitstatus.Usagef("--cores %s: that is too many for each of %s, which may use %s between them: write a smaller number "+
 			"or --cores all, or give the ranks more CPUs%s", n.Cores, text.Count(len(ranks), "rank"), text.Count(len(n.allowedCores()), "core"), n.orUnbind())
 	}
 	return shares, nil
@@ -109,20 +104,18 @@ func localCPUs(devices []devmap.Device) (local cpuset.Set) {
 // mappedCores gives each rank the CPUs of its list.
 func (n *node) mappedCores(lists []cpuset.Set) ([]affinity.Share, error) {
 	if len(lists) < len(n.decisions) {
-		return nil, usage("--cores has %s for %s: write one for each local rank, with colons between them, as in map:0-7:8-15",
+		return nil, exitstatus.Usagef("--cores has %s for %s: write one for each local rank, with colons between them, as in map:0-7:8-15",
 			text.Count(len(lists), "CPU list"), text.Count(len(n.decisions), "rank"))
 	}
 	shares := make([]affinity.Share, len(n.decisions))
 	for i := range shares {
 		d := &n.decisions[i]
 		if !lists[i].Within(d.allowed) && !n.views[i].Assumed {
-			return nil, usage("--cores gives local rank %d the CPUs %s, which it may not use: list only CPUs among %s, or give "+
+			return nil, exitstatus.Usagef("--cores gives local rank %d the CPUs %s, which it may not use: list only CPUs among %s, or give "+
 				"the job more%s", i, lists[i].Without(d.allowed), d.allowed, n.orUnbind())
 		}
-		for _, core := range n.machine.Cores {
-			if core.Overlaps(lists[i]) {
-				shares[i].Cores = append(shares[i].Cores, core.Intersect(lists[i]))
-			}
+		for _, core := range n.machine.CoresOf(lists[i]) {
+			shares[i].Cores = append(shares[i].Cores, core.Intersect(lists[i]))
 		}
 		if slices.ContainsFunc(lists[:i], lists[i].Overlaps) {
 			d.warn(warning.CPUBinding.New("--cores gives the rank CPUs that another rank has too: write lists that do not overlap"))
@@ -137,7 +130,7 @@ func (n *node) allowedCores() []cpuset.Set {
 	for _, d := range n.decisions {
 		allowed = allowed.Union(d.allowed)
 	}
-	return slices.DeleteFunc(slices.Clone(n.machine.Cores), func(core cpuset.Set) bool { return !core.Overlaps(allowed) })
+	return n.machine.CoresOf(allowed)
 }
 
 func (n *node) warnOfIdleCores(used cpuset.Set) {

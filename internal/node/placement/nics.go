@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/taenv/taenv/devmap"
+	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/warning"
 )
@@ -44,7 +45,7 @@ func (n *node) listedNICs(names []string) (listed []topology.NIC, err error) {
 		name, port, hasPort := strings.Cut(names[k], ":")
 		at := slices.IndexFunc(n.machine.NICs, func(nic topology.NIC) bool { return nic.Name == name })
 		if at < 0 {
-			return nil, usage("--nic names %s, which this node lacks: write cards among %s", name, strings.Join(topology.NamesOf(n.machine.NICs), ","))
+			return nil, exitstatus.Usagef("--nic names %s, which this node lacks: write cards among %s", name, strings.Join(topology.NamesOf(n.machine.NICs), ","))
 		}
 		nic := n.machine.NICs[at]
 		nic.Ports = slices.DeleteFunc(slices.Clone(nic.Ports), func(up int) bool { return hasPort && fmt.Sprint(up) != port })

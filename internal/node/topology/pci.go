@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -42,8 +43,5 @@ func (s System) bridges(link string) []string {
 
 // Board returns the name of the machine's main board.
 func (s System) Board() string {
-	if name := s.Read("/sys/class/dmi/id/board_name"); name != "" {
-		return name
-	}
-	return s.Read("/sys/devices/virtual/dmi/id/board_name")
+	return cmp.Or(s.Read("/sys/class/dmi/id/board_name"), s.Read("/sys/devices/virtual/dmi/id/board_name"))
 }

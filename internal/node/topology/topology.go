@@ -97,6 +97,11 @@ func (m *Machine) SocketOf(cpus cpuset.Set) int {
 	return slices.IndexFunc(m.Sockets, func(s cpuset.Set) bool { return !cpus.Empty() && cpus.Within(s) })
 }
 
+// CoresOf returns the cores that have any of cpus.
+func (m *Machine) CoresOf(cpus cpuset.Set) []cpuset.Set {
+	return slices.DeleteFunc(slices.Clone(m.Cores), func(core cpuset.Set) bool { return !core.Overlaps(cpus) })
+}
+
 // DomainsOf returns the ids of the NUMA nodes that have any of cpus.
 func (m *Machine) DomainsOf(cpus cpuset.Set) (ids []int) {
 	for _, d := range m.Domains {

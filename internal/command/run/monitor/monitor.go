@@ -54,7 +54,6 @@ func Run(job Job) (err error) {
 		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	}
 	relay := newRelay()
-	defer relay.close()
 	pid, err := start(job)
 	if err != nil {
 		if rec != nil {
@@ -77,7 +76,7 @@ func Run(job Job) (err error) {
 	if status.Signaled() {
 		dieBy(status.Signal())
 	}
-	os.Exit(shellStatus(status)) //nolint:gocritic // the deferred calls serve the early returns
+	os.Exit(shellStatus(status)) //nolint:gocritic // the deferred call serves the early returns
 	return nil
 }
 

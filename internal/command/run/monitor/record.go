@@ -130,10 +130,7 @@ func (r *record) setEnd(status unix.WaitStatus, at time.Time) {
 }
 
 func signalName(sig unix.Signal) string {
-	if name := unix.SignalName(sig); name != "" {
-		return name
-	}
-	return "signal " + strconv.Itoa(int(sig))
+	return cmp.Or(unix.SignalName(sig), "signal "+strconv.Itoa(int(sig)))
 }
 
 // keepSaving rewrites the file as the figures change, and a last time when the program has ended.
