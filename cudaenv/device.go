@@ -40,13 +40,7 @@ func (d *Device) DevicePool() *umpool.Pool { return d.core().Pool(backend.Device
 func (d *Device) PinnedPool() *umpool.Pool { return d.core().Pool(backend.Pinned) }
 
 // Memory returns the device's free and total bytes at this moment, counting every process that uses it.
-func (d *Device) Memory() (free, total int64, err error) {
-	err = d.core().Env().WhileOpen(func() (err error) {
-		free, total, err = d.core().Backend().Memory()
-		return err
-	})
-	return free, total, order.Failed("read free memory", err)
-}
+func (d *Device) Memory() (free, total int64, err error) { return d.core().Memory() }
 
 // Handle returns the device's CUcontext, which is its primary context, or 0 on the host back end.
 func (d *Device) Handle() uintptr { return d.core().Backend().Handle() }
@@ -57,6 +51,6 @@ func (d *Device) Do(fn func() error) error { return d.core().Do(fn) }
 
 // DeviceOf returns the device of this rank on which the memory at addr was allocated, by a pool or by other CUDA code.
 func (e *Env) DeviceOf(addr uintptr) (*Device, error) {
-	d, err := e.core.DeviceOf(addr)
+	d, err := e.job.Devices.DeviceOf(addr)
 	return (*Device)(d), order.Failed("find the device of an address", err)
 }

@@ -9,17 +9,12 @@ import (
 	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/job"
-	"github.com/taenv/taenv/internal/job/settings"
 	"github.com/taenv/taenv/mpienv"
 )
 
 // Env is this rank's GPU environment. A process has one at a time, and any goroutine may use it. Every rank must
 // call the methods that say "collective".
-type Env struct {
-	job      *job.Job
-	settings settings.Values
-	core     *order.Env
-}
+type Env struct{ job *job.Job }
 
 // World returns the ranks of the environment: Config.Comm, or all. The environment's own traffic never crosses it.
 func (e *Env) World() *mpienv.Comm { return e.job.World }
@@ -28,21 +23,21 @@ func (e *Env) World() *mpienv.Comm { return e.job.World }
 func (e *Env) Node() *mpienv.Comm { return e.job.Node }
 
 // Device returns the first of Devices.
-func (e *Env) Device() *Device { return (*Device)(e.core.Devices()[0]) }
+func (e *Env) Device() *Device { return (*Device)(e.job.Devices.Devices()[0]) }
 
 // Devices returns this rank's devices. There is at least one.
 func (e *Env) Devices() (all []*Device) {
-	for _, d := range e.core.Devices() {
+	for _, d := range e.job.Devices.Devices() {
 		all = append(all, (*Device)(d))
 	}
 	return all
 }
 
 // Backend returns BackendCUDA or BackendHost.
-func (e *Env) Backend() Backend { return Backend(e.settings.Backend) }
+func (e *Env) Backend() Backend { return Backend(e.job.Settings.Backend) }
 
 // Timeout returns the deadline that the environment puts on waits between ranks.
-func (e *Env) Timeout() time.Duration { return e.settings.Timeout }
+func (e *Env) Timeout() time.Duration { return e.job.Settings.Timeout }
 
 // Warnings returns what this rank found at start-up that works but is probably not wanted.
 func (e *Env) Warnings() []report.Warning { return e.job.Warnings() }
@@ -57,7 +52,7 @@ func (e *Env) Report(ctx context.Context) (*Report, error) { return e.reportTo(c
 func (e *Env) GatherReport(ctx context.Context) (*Report, error) { return e.reportTo(ctx, 0) }
 
 func (e *Env) reportTo(ctx context.Context, root int) (*Report, error) {
-	if err := e.core.CheckOpen(); err != nil {
+	if err := e.job.Devices.CheckOpen(); err != nil {
 		return nil, order.Failed("report", err)
 	}
 	return e.job.Report(ctx, root)
@@ -69,7 +64,7 @@ func (e *Env) reportTo(ctx context.Context, root int) (*Report, error) {
 // Any other spoiled buffer keeps its failure until Upload, Fill or CopyFrom overwrites all of it. A faulted kernel cannot be
 // recovered from.
 func (e *Env) Recover(ctx context.Context, stillGood ...AnyBuffer) error {
-	return e.core.Recover(ctx, appendCores(nil, stillGood))
+	return e.job.Devices.Recover(ctx, appendCores(nil, stillGood))
 }
 
 // OnClose registers fn to run at the start of Close, while everything still works. It is for what was built on the

@@ -9,6 +9,7 @@ import (
 	"github.com/taenv/taenv/internal/deadline"
 	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/job"
+	"github.com/taenv/taenv/umpool"
 )
 
 // Main is the body of a program's main function. It calls Init, run and Close, and returns if all three succeed on every
@@ -84,8 +85,10 @@ func startOrJoin(ctx context.Context, cfg job.Config, mayRestart bool) (*Env, er
 
 	switch {
 	case starts:
-		env := &Env{core: new(order.Env)}
-		if env.job, a.err = job.Start(ctx, cfg, jobDevices{env}); a.err == nil {
+		env := new(Env)
+		cfg.StreamForPools = func(s *order.Stream) umpool.Stream { return (*Stream)(s) }
+		cfg.Released = func() { openEnv.CompareAndSwap(env, nil) }
+		if env.job, a.err = job.Start(ctx, cfg); a.err == nil {
 			a.env = env
 			openEnv.Store(env)
 		}

@@ -42,7 +42,7 @@ func (b *Buffer[T]) allocate(ctx context.Context, pool *umpool.Pool, s *Stream, 
 	if err == nil {
 		var open *order.Env
 		if env := openEnv.Load(); env != nil {
-			open = env.core
+			open = env.job.Devices
 		}
 		err = open.Allocate(ctx, b.core(), pool, s.core(), n, sizeOf[T]())
 	}

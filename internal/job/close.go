@@ -47,13 +47,14 @@ func (j *Job) Close() (first bool, leaks, err error) {
 	if stuck != nil {
 		limits.stop() // a hook may still be using the devices, and an ended context leaves them as they are
 	}
-	stuck = cmp.Or(stuck, j.devices.FinishCallbacks(limits.own))
+	stuck = cmp.Or(stuck, j.Devices.FinishCallbacks(limits.own))
 	var part store.Part
 	var unmeasured error
 	if j.Settings.Report != "" {
 		part, unmeasured = j.part(limits.own)
 	}
-	leaks, err = j.devices.Release(limits.own)
+	leaks, err = j.Devices.Close(limits.own)
+	j.released()
 	if err = errors.Join(hookErr, cmp.Or(stuck, err, unmeasured)); err != nil {
 		part.Rank.Error = err.Error()
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/taenv/taenv/devmap"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/job/agree"
 	"github.com/taenv/taenv/internal/job/settings"
@@ -78,14 +79,14 @@ func (s *startup) take(decision *placement.Decision) error {
 	s.rank.CPUs, s.rank.Reason, s.rank.Devices = rank.CPUs, rank.Reason, rank.Devices
 	s.warnings = append(s.warnings, warnings...)
 	for _, device := range rank.Devices {
-		gpu := GPU{Device: device}
+		g := gpu{id: order.Identity(device)}
 		if s.Settings.Backend == settings.CUDA {
-			gpu.Driver = &s.inventory.Driver[device.Ordinal]
-			if err := s.checkFitness(&gpu); err != nil {
-				return fmt.Errorf("%s: %w", label(device), err)
+			g.driver = &s.inventory.Driver[device.Ordinal]
+			if err := s.checkFitness(&g); err != nil {
+				return fmt.Errorf("%v: %w", &g.id, err)
 			}
 		}
-		s.gpus = append(s.gpus, gpu)
+		s.gpus = append(s.gpus, g)
 	}
 	return nil
 }

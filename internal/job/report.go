@@ -35,7 +35,7 @@ func (j *Job) Report(ctx context.Context, root int) (*report.Report, error) {
 func (j *Job) part(ctx context.Context) (store.Part, error) {
 	rank := j.rank
 	rank.Devices = slices.Clone(rank.Devices)
-	err := j.devices.Measure(ctx, rank.Devices)
+	err := j.measure(ctx, rank.Devices)
 	j.addUsage(ctx, &rank)
 	return store.Part{Rank: rank, Warnings: j.warnings}, err
 }

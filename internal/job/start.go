@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/job/agree"
 	"github.com/taenv/taenv/internal/job/settings"
@@ -17,6 +18,7 @@ import (
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/internal/outfile"
 	"github.com/taenv/taenv/mpienv"
+	"github.com/taenv/taenv/umpool"
 )
 
 // Config is what a job starts from.
@@ -25,6 +27,9 @@ type Config struct {
 	Settings settings.Values
 	// BadSetting is what was wrong with this rank's settings. The rank still joins the others, so that all fail together.
 	BadSetting error
+
+	StreamForPools func(*order.Stream) umpool.Stream // see order.NewEnv
+	Released       func()                            // called when Close has released the devices
 }
 
 // startup is the state of one Start. Its steps make the same collectives on every rank, however large the job, and the
@@ -34,13 +39,13 @@ type startup struct {
 	deadlines
 	cfg       Config
 	inventory discover.Inventory
-	gpus      []GPU
+	gpus      []gpu
 	decision  placement.Decision
 }
 
 // Start is collective. If it fails on any rank, it returns the same error on all that can be reached.
-func Start(ctx context.Context, cfg Config, devices Devices) (*Job, error) {
-	j := &Job{Settings: cfg.Settings, devices: devices, closed: make(chan struct{})}
+func Start(ctx context.Context, cfg Config) (*Job, error) {
+	j := &Job{Settings: cfg.Settings, Devices: new(order.Env), released: cfg.Released, closed: make(chan struct{})}
 	s := &startup{Job: j, deadlines: newDeadlines(ctx, cfg.Settings.Timeout), cfg: cfg}
 	defer s.stop()
 
@@ -61,7 +66,7 @@ func (s *startup) undo(err error) error {
 	err = s.explain(err)
 	cleanup := newDeadlines(context.Background(), s.timeout)
 	defer cleanup.stop()
-	_, _ = s.devices.Release(cleanup.own)
+	_, _ = s.Devices.Close(cleanup.own)
 	s.decision.Unbind()
 	_ = s.disconnect()
 	return err
@@ -140,19 +145,4 @@ func (s *startup) shareReportPath() error {
 	}
 	s.Settings.Report = string(path)
 	return agree.All(s.peers, s.control, own)
-}
-
-func (s *startup) openDevices() error {
-	return agree.All(s.peers, s.control, s.devices.Open(s.own, s.Job, s.gpus))
-}
-
-// makePools comes when every rank has its context, so the free memory is what the ranks can really share. No rank leaves
-// it, and so none allocates, before all have read that figure.
-func (s *startup) makePools() error {
-	log := s.newStartLog()
-	if err := agree.All(s.peers, s.control, s.devices.MakePools(s.own), log.speakers...); err != nil {
-		return err
-	}
-	log.write(s.own)
-	return nil
 }

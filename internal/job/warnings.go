@@ -2,13 +2,13 @@ package job
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 
 	"github.com/rs/zerolog"
 
 	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/job/agree"
 	"github.com/taenv/taenv/internal/text"
 	"github.com/taenv/taenv/internal/warning"
@@ -27,10 +27,6 @@ func (s *startup) warn(w warning.Warning) {
 	if !slices.ContainsFunc(s.warnings, func(old report.Warning) bool { return old.Code == w.Code && old.Message == w.Message }) {
 		s.warnings = append(s.warnings, report.Warning{Code: w.Code, Message: w.Message})
 	}
-}
-
-func label(d report.Device) string {
-	return fmt.Sprintf("device %d (%s, %s)", d.Ordinal, d.Name, d.UUID)
 }
 
 // startLog writes what a rank has to say at start-up. A job logs each kind of warning once.
@@ -66,7 +62,7 @@ func (log startLog) write(ctx context.Context) {
 	}
 	part, _ := log.part(ctx) // only the pools' limit is wanted
 	for _, d := range part.Rank.Devices {
-		log.Info().Str("reason", log.rank.Reason).Str("limit", text.Bytes(d.Pools.Device.LimitBytes)).Msg("using " + text.Printable(label(d)))
+		log.Info().Str("reason", log.rank.Reason).Str("limit", text.Bytes(d.Pools.Device.LimitBytes)).Msg("using " + text.Printable((*order.Identity)(&d).String()))
 	}
 	log.Debug().Str("mpi", log.mpi.Version()).Str("launcher", log.mpi.Launcher()).Str("cpus", log.rank.CPUs).Int("pid", log.rank.PID).Msg("started")
 }

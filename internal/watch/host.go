@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/cgroup"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/procfs"
 )
@@ -21,7 +22,7 @@ type hostReading struct {
 
 // hostFigures is what has been seen of the program on the host.
 type hostFigures struct {
-	memory *hostMemory
+	memory *cgroup.Memory
 	cores  float64
 	// The kernel's counters do not start with the program.
 	killsBefore int
@@ -50,10 +51,10 @@ func spentBy(who int) spent {
 func newHostFigures(cpus string) hostFigures {
 	system := topology.Local()
 	h := hostFigures{
-		memory: findMemory(system), cores: usableCores(system, cpus), before: spentBy(unix.RUSAGE_CHILDREN),
+		memory: cgroup.Root(system).Memory(), cores: usableCores(system, cpus), before: spentBy(unix.RUSAGE_CHILDREN),
 		resident: peaks{grid: coarse}, runnable: means{grid: coarse},
 	}
-	h.killsBefore, _ = h.memory.kills()
+	h.killsBefore, _ = h.memory.Kills()
 	return h
 }
 
@@ -69,7 +70,7 @@ func (h *hostFigures) add(at time.Duration, r hostReading) {
 
 // addCounters takes what the kernel has counted, which includes whatever happened between two samples.
 func (h *hostFigures) addCounters() {
-	if kills, known := h.memory.kills(); known {
+	if kills, known := h.memory.Kills(); known {
 		h.kills = new(max(kills-h.killsBefore, 0))
 	}
 	ended := spentBy(unix.RUSAGE_CHILDREN)

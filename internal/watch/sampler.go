@@ -102,7 +102,7 @@ func (s *sampler) run() {
 		}
 		if now := time.Now(); now.After(nextHost) {
 			r := hostReading{ended: spentBy(unix.RUSAGE_CHILDREN), Load: s.w.tree.sum()}
-			r.free, r.freeKnown = s.w.host.memory.free()
+			r.free, r.freeKnown = s.w.host.memory.Free(true)
 			s.w.addHost(r)
 			nextHost = now.Add(hostInterval)
 		}

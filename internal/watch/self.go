@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/cgroup"
 	"github.com/taenv/taenv/internal/cpuset"
 	"github.com/taenv/taenv/internal/node/topology"
 	"github.com/taenv/taenv/internal/procfs"
@@ -15,7 +16,7 @@ import (
 func usableCores(system topology.System, cpus string) float64 {
 	set, _ := cpuset.Parse(cpus)
 	cores := float64(len(set.List()))
-	for _, quota := range system.Quotas() {
+	for _, quota := range cgroup.Root(system).Quotas() {
 		cores = min(cores, quota.Cores)
 	}
 	return cores
@@ -30,13 +31,13 @@ func OfThisProcess(cpus string) *report.HostUsage {
 	if !ok || !known {
 		return nil
 	}
-	memory := findMemory(system)
+	memory := cgroup.Root(system).Memory()
 	peakKiB, _ := strconv.ParseInt(strings.TrimSuffix(self.Status("VmHWM"), " kB"), 10, 64)
 	u := &report.HostUsage{
 		Seconds: age.Seconds(), PeakBytes: peakKiB << 10, TotalBytes: memory.TotalBytes, LimitBytes: memory.LimitBytes,
 		CPUSeconds: load.CPU.Seconds(), Cores: usableCores(system, cpus), Threads: load.Threads,
 	}
-	if free, known := memory.free(); known {
+	if free, known := memory.Free(true); known {
 		u.FreeBytes = &free
 	}
 	return u

@@ -131,7 +131,7 @@ func (x *call) end() (err error) {
 		err = cmp.Or(err, x.held[i].buffer.Leave())
 	}
 	clear(x.held)
-	x.remote.reset()
+	x.reset()
 	x.ctx, x.channel, x.held = nil, ranks.Channel{}, x.held[:0]
 	spareCalls.Put(x)
 	return err

@@ -50,7 +50,7 @@ func TestAsARank(t *testing.T) {
 	for _, c := range []struct {
 		name   string
 		onGPU  bool
-		policy Policy
+		policy string
 		size   int
 		way    Way
 	}{

@@ -16,7 +16,7 @@ import (
 // link is what transfers keep for a device. It is an order.Link.
 type link struct {
 	device   *order.Device
-	policy   Policy
+	policy   string
 	gpu      uint64        // equal in the ranks that share a GPU
 	context  *cuda.Context // nil on the host back end, as are the next three
 	underMPS func() bool
@@ -28,7 +28,7 @@ type link struct {
 
 // Attach readies a device that has its streams, but no pools yet. It calls neither the driver nor the system, so a program
 // that never exchanges pays nothing.
-func Attach(d *order.Device, policy Policy) {
+func Attach(d *order.Device, policy string) {
 	context, _ := backend.CUDA(d.Backend())
 	l := &link{device: d, policy: policy, context: context, gpu: crc64.Checksum([]byte(d.Identity().UUID), crc64.MakeTable(crc64.ISO))}
 	if context != nil {

@@ -7,14 +7,11 @@ import (
 	"github.com/taenv/taenv/internal/comm/ipc"
 )
 
-// Policy says when to use IPC. It is a value of TA_EXCHANGE.
-type Policy string
-
-// The policies.
+// The policies say when to use IPC. They are the values of TA_EXCHANGE.
 const (
-	IPCWhereFaster   Policy = "auto"
-	IPCWherePossible Policy = "ipc"
-	NeverIPC         Policy = "staged"
+	IPCWhereFaster   = "auto"
+	IPCWherePossible = "ipc"
+	NeverIPC         = "staged"
 )
 
 // Way is how a buffer has travelled, and why.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 
+	"github.com/taenv/taenv/internal/cgroup"
 	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/umpool"
 )
@@ -14,8 +14,8 @@ import (
 type gpu struct {
 	*context
 	properties cuda.Properties
-	hostFiles  fs.FS     // where an integrated GPU reads the host's memory; nil for any other
-	builtins   *builtins // nil if they cannot be used
+	root       cgroup.Root // where an integrated GPU reads the host's memory
+	builtins   *builtins   // nil if they cannot be used
 
 	others []*context // the rank's other GPUs
 	mapped bool       // device memory is mapped pages, as on all of those
@@ -25,7 +25,7 @@ type context = cuda.Context
 
 // OpenCUDA takes the device's primary context and sets it to prefer shared memory over cache. root holds the node's proc
 // and sys.
-func OpenCUDA(device cuda.Device, properties cuda.Properties, root fs.FS) (Device, error) {
+func OpenCUDA(device cuda.Device, properties cuda.Properties, root cgroup.Root) (Device, error) {
 	ctx, err := device.Retain()
 	if err != nil {
 		return nil, err
@@ -33,10 +33,7 @@ func OpenCUDA(device cuda.Device, properties cuda.Properties, root fs.FS) (Devic
 	if err := ctx.PreferSharedMemory(); err != nil {
 		return nil, errors.Join(err, ctx.Release())
 	}
-	d := &gpu{context: ctx, properties: properties}
-	if properties.Integrated {
-		d.hostFiles = root
-	}
+	d := &gpu{context: ctx, properties: properties, root: root}
 	// Without concurrent access, a hidden kernel would kill a program that touches unified memory meanwhile.
 	if d.properties.ConcurrentManagedAccess && properties.Major >= oldestForBuiltins {
 		if d.builtins, err = loadBuiltins(ctx); err != nil {
@@ -75,10 +72,10 @@ func (d *gpu) ownerOf(addr uintptr) *context {
 
 // Memory corrects the free figure of an integrated GPU, in which the driver counts the page cache as used.
 func (d *gpu) Memory() (free, total int64, err error) {
-	if free, total, err = d.context.Memory(); err != nil || d.hostFiles == nil {
+	if free, total, err = d.context.Memory(); err != nil || !d.properties.Integrated {
 		return free, total, err
 	}
-	free, _, err = hostMemory(d.hostFiles)
+	free, _, err = hostMemory(d.root)
 	return min(free, total), total, err
 }
 

@@ -1,11 +1,14 @@
 package backend
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/taenv/taenv/internal/cgroup"
 	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/umpool"
 )
@@ -15,7 +18,7 @@ func OpenHost() Device { return host{} }
 
 type host struct{}
 
-func (host) Memory() (free, total int64, err error)   { return hostMemory(os.DirFS("/")) }
+func (host) Memory() (free, total int64, err error)   { return hostMemory("") }
 func (host) Source(Kind, bool) (umpool.Source, error) { return hostSource{}, nil }
 func (host) Advise(uintptr, int64, Advice) error      { return nil }
 func (host) Owns(uintptr) (bool, error)               { return false, ErrNeedsGPU }
@@ -39,4 +42,14 @@ func (hostSource) Acquire(size int64) (uintptr, error) {
 
 func (hostSource) Release(addr uintptr, size int64) error {
 	return os.NewSyscallError("munmap", unix.MunmapPtr(raw.Pointer(addr), uintptr(size)))
+}
+
+// hostMemory returns what the process could still allocate and the most it could ever have.
+func hostMemory(root cgroup.Root) (free, total int64, err error) {
+	m := root.Memory()
+	if m.TotalBytes == 0 {
+		return 0, 0, errors.New("read the host's memory: /proc/meminfo is missing, or has no MemTotal")
+	}
+	free, _ = m.Free(false)
+	return free, min(m.TotalBytes, cmp.Or(m.LimitBytes, m.TotalBytes)), nil
 }

@@ -40,7 +40,7 @@ func (s *Stream) runCallbacks(next callback) {
 		if value := recover(); value != nil {
 			how = fmt.Sprint("panic: ", value)
 		}
-		s.device.env.front.Abort(fmt.Errorf("%s, in a function given to AfterFunc\n%s", how, debug.Stack()))
+		s.device.env.abort(fmt.Errorf("%s, in a function given to AfterFunc\n%s", how, debug.Stack()))
 	}()
 	for more {
 		next.fn(s.WaitForResults(context.Background(), next.mark))

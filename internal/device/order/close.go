@@ -99,7 +99,7 @@ func (d *Device) close() (leaks, err error) {
 	}
 	// After a fault every call fails alike, so the first error says it all.
 	if err := cmp.Or(errs...); err != nil {
-		return leaks, fmt.Errorf("release %v: %w", d.id, err)
+		return leaks, fmt.Errorf("release %v: %w", &d.id, err)
 	}
 	return leaks, nil
 }

@@ -6,21 +6,17 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/taenv/taenv/cudaenv/report"
 	"github.com/taenv/taenv/internal/device/backend"
 	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/umpool"
 )
 
-// Identity says which GPU a device is.
-type Identity struct {
-	Ordinal              int
-	UUID, PCIBusID, Name string
-	NUMANode             int
-	SharedBy             int // how many ranks have the GPU, this one included
-}
+// Identity says which GPU a device is. It has none of the figures that change.
+type Identity report.Device
 
 // String names the device in a message.
-func (id Identity) String() string {
+func (id *Identity) String() string {
 	return fmt.Sprintf("device %d (%s, %s)", id.Ordinal, id.Name, id.UUID)
 }
 
@@ -108,7 +104,7 @@ func (d *Device) openStreams(compute int) (err error) {
 		}
 		word := (*uint32)(raw.Pointer(d.words + uintptr(i)*wordBytes))
 		s := &Stream{device: d, index: i, work: queue, queue: queue, line: d.env.watcher.NewLine(queue, word)}
-		s.forPools = d.env.front.Stream(s)
+		s.forPools = d.env.streamForPools(s)
 		d.streams = append(d.streams, s)
 	}
 	return nil
@@ -173,6 +169,15 @@ func (d *Device) H2D() *Stream { return d.streams[len(d.streams)-2] }
 
 // D2H returns the stream for copies to the host.
 func (d *Device) D2H() *Stream { return d.streams[len(d.streams)-1] }
+
+// Memory returns the device's free and total bytes at this moment.
+func (d *Device) Memory() (free, total int64, err error) {
+	err = d.env.WhileOpen(func() (err error) {
+		free, total, err = d.backend.Memory()
+		return err
+	})
+	return free, total, Failed("read free memory", err)
+}
 
 // Do runs fn on a thread where foreign code can use the device.
 func (d *Device) Do(fn func() error) error {

@@ -12,7 +12,9 @@ import (
 
 // Env is what the devices of a rank have in common. The zero Env has no devices, and can be closed.
 type Env struct {
-	front    Front
+	abort          func(error)
+	streamForPools func(*Stream) umpool.Stream
+
 	devices  []*Device
 	gate     gate
 	watcher  fence.Watcher
@@ -22,17 +24,12 @@ type Env struct {
 	recordingThreads sync.Map     // their threads' ids
 }
 
-// Front is what an Env needs from the public package.
-type Front struct {
-	// Abort ends the job.
-	Abort func(error)
-	// Stream returns a stream as programs know it. Pools are given that, so that a program which calls a pool itself can reuse
-	// at once the block of a buffer that it has freed.
-	Stream func(*Stream) umpool.Stream
+// NewEnv returns an environment that AddDevice and then Open make ready. abort ends the job. streamForPools returns a stream as
+// programs know it. Pools are given that, so that a program which calls a pool itself can reuse at once the block of a buffer that
+// it has freed.
+func NewEnv(abort func(error), streamForPools func(*Stream) umpool.Stream) *Env {
+	return &Env{abort: abort, streamForPools: streamForPools}
 }
-
-// NewEnv returns an environment that AddDevice and then Open make ready.
-func NewEnv(front Front) *Env { return &Env{front: front} }
 
 // Open gives every device its sources of memory, that many compute streams, and its two streams for copies. With expandable,
 // device memory is mapped pages. Even if it fails, the devices must be closed.
@@ -45,7 +42,7 @@ func (e *Env) Open(computeStreams int, expandable bool) error {
 	} {
 		for _, d := range e.devices {
 			if err := step(d); err != nil {
-				return fmt.Errorf("set up %v: %w", d.id, err)
+				return fmt.Errorf("set up %v: %w", &d.id, err)
 			}
 		}
 	}

@@ -20,7 +20,7 @@ type Stream struct {
 	work     backend.Work  // the queue, or the graph's recorder
 	queue    backend.Queue // nil if the stream records a graph
 	graph    *Graph        // nil unless it does
-	forPools umpool.Stream // see Front.Stream
+	forPools umpool.Stream // see NewEnv
 
 	lastWork atomic.Uint64                  // the mark of the last work that the program has queued
 	spoiled  atomic.Pointer[[]spoiledRange] // replaced under mu

@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/taenv/taenv/devmap"
+	"github.com/taenv/taenv/internal/comm/exchange"
 	"github.com/taenv/taenv/internal/node/discover/vendors"
 	"github.com/taenv/taenv/internal/node/placement"
 	"github.com/taenv/taenv/umpool"
@@ -22,13 +23,6 @@ const (
 )
 
 var backends = slices.Concat([]string{Auto}, vendors.Backends, []string{Host})
-
-// The ways in which cudaenv.Exchange may move a buffer between two ranks of a node.
-const (
-	ExchangeAuto   = "auto"   // by CUDA IPC where that is faster
-	ExchangeIPC    = "ipc"    // by CUDA IPC wherever the driver allows it
-	ExchangeStaged = "staged" // always through pinned memory
-)
 
 // Values is every setting, read and checked.
 type Values struct {
@@ -56,7 +50,7 @@ type Values struct {
 func defaults() Values {
 	return Values{
 		Options: placement.Options{Policy: devmap.RoundRobin, GPUsPerRank: 1},
-		Backend: Auto, Exchange: ExchangeAuto, Streams: 3, Timeout: 120 * time.Second, LogLevel: zerolog.NoLevel,
+		Backend: Auto, Exchange: exchange.IPCWhereFaster, Streams: 3, Timeout: 120 * time.Second, LogLevel: zerolog.NoLevel,
 	}
 }
 
@@ -113,8 +107,9 @@ var (
 		Field: "TrackSites", Variable: "TA_TRACK_SITES"})
 	PoolDebug = define(func(v *Values) *bool { return &v.PoolDebug }, onOrOff, Names{
 		Variable: "TA_POOL_DEBUG"})
-	Exchange = define(func(v *Values) *string { return &v.Exchange }, oneOf(ExchangeAuto, ExchangeIPC, ExchangeStaged), Names{
-		Variable: "TA_EXCHANGE"})
+	Exchange = define(func(v *Values) *string { return &v.Exchange },
+		oneOf(exchange.IPCWhereFaster, exchange.IPCWherePossible, exchange.NeverIPC), Names{
+			Variable: "TA_EXCHANGE"})
 
 	SkipCapabilityCheck = define(func(v *Values) *bool { return &v.SkipCapabilityCheck }, onOrOff, Names{
 		Field: "SkipCapabilityCheck", Variable: "TA_SKIP_CAPABILITY_CHECK"})

@@ -9,21 +9,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taenv/taenv/devmap"
+	"github.com/taenv/taenv/internal/cgroup"
 	"github.com/taenv/taenv/internal/cpuset"
 	"github.com/taenv/taenv/internal/node/affinity"
-	"github.com/taenv/taenv/internal/node/topology"
 )
 
 func TestRanksDivideAQuotaThatTheyShare(t *testing.T) {
 	onNode(t)
-	for want, quotas := range map[string]func(rank uint64) []topology.Quota{
-		"4 []": func(uint64) []topology.Quota { return []topology.Quota{{Group: 1, Cores: 8}} },
-		"2 []": func(uint64) []topology.Quota { return []topology.Quota{{Group: 1, Cores: 5}} },
-		"1 []": func(uint64) []topology.Quota { return []topology.Quota{{Group: 1, Cores: 0.5}} },
-		"3 []": func(rank uint64) []topology.Quota {
-			return []topology.Quota{{Group: 2 + rank, Cores: 3}, {Group: 1, Cores: 64}}
+	for want, quotas := range map[string]func(rank uint64) []cgroup.Quota{
+		"4 []": func(uint64) []cgroup.Quota { return []cgroup.Quota{{Group: 1, Cores: 8}} },
+		"2 []": func(uint64) []cgroup.Quota { return []cgroup.Quota{{Group: 1, Cores: 5}} },
+		"1 []": func(uint64) []cgroup.Quota { return []cgroup.Quota{{Group: 1, Cores: 0.5}} },
+		"3 []": func(rank uint64) []cgroup.Quota {
+			return []cgroup.Quota{{Group: 2 + rank, Cores: 3}, {Group: 1, Cores: 64}}
 		},
-		"4 [idle-cores]": func(uint64) []topology.Quota { return []topology.Quota{{Group: 1, Cores: 64}} },
+		"4 [idle-cores]": func(uint64) []cgroup.Quota { return []cgroup.Quota{{Group: 1, Cores: 64}} },
 	} {
 		views := viewsOn(2, cpuset.Range(0, 95))
 		for i := range views {

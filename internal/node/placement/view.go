@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/taenv/taenv/devmap"
+	"github.com/taenv/taenv/internal/cgroup"
 	"github.com/taenv/taenv/internal/cpuset"
 	"github.com/taenv/taenv/internal/launcher"
 	"github.com/taenv/taenv/internal/node/affinity"
@@ -40,7 +41,7 @@ type View struct {
 	Traits   map[string]discover.Traits `json:",omitempty"` // by UUID
 	Partial  bool                       `json:",omitempty"` // the node may have more GPUs than the rank sees
 	MPS      bool
-	Quotas   []topology.Quota `json:",omitempty"`
+	Quotas   []cgroup.Quota   `json:",omitempty"`
 	Unbind   string           // how to tell the rank's launcher not to bind it, if that is known
 	Assumed  bool             // the rank did not answer, so the view is made up from another's
 	Warnings []devmap.Warning // about the rank's variables and GPUs
@@ -54,7 +55,7 @@ func Observe(worldRank int, gpus discover.Inventory, by launcher.Info) View {
 			Hidden: identities(gpus.Hidden), Fixed: inherited(gpus, by),
 		},
 		Vendor: gpus.Vendor, Traits: gpus.Traits, Partial: gpus.Partial,
-		MPS: mps.Running(), Quotas: topology.Local().Quotas(), Unbind: by.HowToUnbind(),
+		MPS: mps.Running(), Quotas: cgroup.Root(topology.Local()).Quotas(), Unbind: by.HowToUnbind(),
 		Warnings: slices.Clone(gpus.Warnings),
 	}
 }

@@ -16,7 +16,7 @@ type matrix struct {
 	Indexes []string `xml:"indexes"`
 	Values  []string `xml:"u64values"`
 
-	// In hwloc 1, the rows follow the NUMA nodes, and hold multiples of the latency within a node.
+	// In hwloc 1, the rows follow the NUMA nodes, in any unit. The first is the latency within a node.
 	Relative []struct {
 		Value float64 `xml:"value,attr"`
 	} `xml:"latency"`
@@ -25,9 +25,9 @@ type matrix struct {
 // readMatrices fills in the latencies and the links.
 func (p *parser) readMatrices() error {
 	for _, m := range p.matrices {
-		if n := len(p.numaIDs); len(m.Relative) == n*n {
+		if n := len(p.numaIDs); n > 0 && len(m.Relative) == n*n && m.Relative[0].Value > 0 {
 			for k, latency := range m.Relative {
-				p.Latency[[2]int{p.numaIDs[k/n], p.numaIDs[k%n]}] = int(math.Round(latency.Value * ownLatency))
+				p.Latency[[2]int{p.numaIDs[k/n], p.numaIDs[k%n]}] = int(math.Round(latency.Value / m.Relative[0].Value * ownLatency))
 			}
 		}
 		isLatency := m.Type == "NUMANode" && (m.Name == "" || m.Name == "NUMALatency")

@@ -226,24 +226,6 @@ func TestNearestCardsAreLiveAndOfTheMainFabric(t *testing.T) {
 	}
 }
 
-func TestQuotasOfBothCgroupVersions(t *testing.T) {
-	for want, files := range map[string]map[string]string{
-		"[]":    {"sys/fs/cgroup/cpu.max": "max 100000", "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1"},
-		"[1.5]": {"proc/self/cgroup": "0::/outside/the/container", "sys/fs/cgroup/cpu.max": "150000 100000"},
-		"[4 2]": {"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/b/cpu.max": "400 100", "sys/fs/cgroup/a/cpu.max": "200 100"},
-		"[3]": {
-			"proc/self/cgroup": "3:cpuset:/x\n2:cpu,cpuacct:/a",
-			"sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_quota_us": "300", "sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_period_us": "100",
-		},
-	} {
-		var cores []float64
-		for _, quota := range topology.System(fakesys.Node{Files: files}.Root(t)).Quotas() {
-			cores = append(cores, quota.Cores)
-		}
-		assert.Equal(t, want, fmt.Sprint(cores))
-	}
-}
-
 func TestGPUsAreLocatedThroughSysfs(t *testing.T) {
 	s := topology.System(fakesys.Node{
 		Domains: []string{"0-1,4-5", "2-3,6-7"}, Cores: []string{"0,4", "1,5"},

@@ -4,7 +4,6 @@ package devices
 import (
 	"context"
 	"errors"
-	"os"
 	"sync"
 	"testing"
 	"time"
@@ -24,10 +23,7 @@ import (
 // before the pools are made. The device must close cleanly at the end of the test, though buffers need not be freed.
 func Open(t testing.TB, onGPU bool, attach func(*order.Device)) *order.Device {
 	t.Helper()
-	env := order.NewEnv(order.Front{
-		Abort:  func(err error) { t.Error(err) },
-		Stream: func(s *order.Stream) umpool.Stream { return s },
-	})
+	env := order.NewEnv(func(err error) { t.Error(err) }, func(s *order.Stream) umpool.Stream { return s })
 	opened := backend.OpenHost()
 	if onGPU {
 		opened = openGPU(t)
@@ -56,7 +52,7 @@ func openGPU(t testing.TB) backend.Device {
 	require.NoError(t, err)
 	properties, err := gpus[0].Properties()
 	require.NoError(t, err)
-	opened, err := backend.OpenCUDA(gpus[0], properties, os.DirFS("/"))
+	opened, err := backend.OpenCUDA(gpus[0], properties, "")
 	require.NoError(t, err)
 	return opened
 }

@@ -2,10 +2,12 @@ package backend
 
 import (
 	"testing"
-	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/taenv/taenv/internal/cgroup"
+	"github.com/taenv/taenv/internal/testing/fakesys"
 )
 
 func TestHostMemoryHonoursCgroups(t *testing.T) {
@@ -13,13 +15,13 @@ func TestHostMemoryHonoursCgroups(t *testing.T) {
 		files       map[string]string
 		free, total int64
 	}{
-		"no cgroup": {nil, 6 << 20, 8 << 20},
+		"no cgroup": {map[string]string{}, 6 << 20, 8 << 20},
 		"version 2, the limit on a parent": {map[string]string{
 			"proc/self/cgroup":                  "0::/job/task\n",
 			"sys/fs/cgroup/job/task/memory.max": "max\n",
 			"sys/fs/cgroup/job/memory.max":      "4000\n",
 			"sys/fs/cgroup/job/memory.current":  "1500\n",
-			"sys/fs/cgroup/job/memory.stat":     "anon 1000\ninactive_file 500\n",
+			"sys/fs/cgroup/job/memory.stat":     "anon 900\nactive_file 100\ninactive_file 500\n",
 		}, 3000, 4000},
 		"version 1, in a container": {map[string]string{
 			"proc/self/cgroup":                           "5:cpu:/\n4:memory:/docker/abc\n",
@@ -31,11 +33,8 @@ func TestHostMemoryHonoursCgroups(t *testing.T) {
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n",
 		}, 6 << 20, 8 << 20},
 	} {
-		root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal: 8192 kB\nMemFree: 1 kB\nMemAvailable: 6144 kB\n")}}
-		for path, text := range c.files {
-			root[path] = &fstest.MapFile{Data: []byte(text)}
-		}
-		free, total, err := hostMemory(root)
+		c.files["proc/meminfo"] = "MemTotal: 8192 kB\nMemFree: 1 kB\nMemAvailable: 6144 kB\n"
+		free, total, err := hostMemory(cgroup.Root(fakesys.Node{Files: c.files}.Root(t)))
 		require.NoError(t, err, name)
 		assert.Equal(t, []int64{c.free, c.total}, []int64{free, total}, name)
 	}
