@@ -14,11 +14,11 @@ import (
 	"github.com/taenv/taenv/internal/native/mpi"
 )
 
-const (
-	boardCapacity = 32 << 10 // the most data in a slot
-	// In a reduction every rank reads every slot. Beyond this many bytes in all, MPI's algorithms are faster.
-	boardReductionBytes = 64 << 10
-)
+const boardCapacity = 32 << 10 // the most data in a slot
+
+// In a reduction every rank reads every slot. Beyond boardReductionBytes in all, MPI's algorithms are faster, unless a slot
+// has no more than shortReduction.
+var boardReductionBytes, shortReduction = 64 << 10, 64
 
 // board is memory shared by the ranks of a communicator that lies within one node. In a round each rank fills its own
 // slot and reads everyone's, which takes one transfer between caches where messages take several.

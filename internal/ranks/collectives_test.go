@@ -203,6 +203,14 @@ func checkPieces(t require.TestingT, c *mpienv.Comm) {
 	checkBroadcast(t, c)
 }
 
+// checkGathersOfManyRanks has the sizes of the parts travel apart from the first round.
+func checkGathersOfManyRanks(t require.TestingT, c *mpienv.Comm) {
+	if core(c).HasBoard() {
+		defer ranks.NoRoomInRounds()()
+		runChecks(t, c, checkGathersAndScatter, checkDisagreements)
+	}
+}
+
 type particle struct {
 	Position [3]float32
 	Alive    bool

@@ -16,6 +16,14 @@ func NoBoards() (restore func()) {
 	return func() { machine = was }
 }
 
+// NoRoomInRounds leaves a round on a board no room for a reduction, until restore is called. A gather then learns the sizes
+// of its parts as one of many ranks does.
+func NoRoomInRounds() (restore func()) {
+	all, short := boardReductionBytes, shortReduction
+	boardReductionBytes, shortReduction = 0, 0
+	return func() { boardReductionBytes, shortReduction = all, short }
+}
+
 // HasBoard reports whether the communicator holds its rounds in shared memory.
 func (c *Comm) HasBoard() bool { return c.board != nil }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/taenv/taenv/internal/launcher"
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/ranks"
 	"github.com/taenv/taenv/internal/testing/testrig"
 	"github.com/taenv/taenv/mpienv"
 )
@@ -71,18 +72,31 @@ func abandonRank(t require.TestingT) {
 
 func TestLongCollectiveEndsAfterItsPeerGaveUp(t *testing.T) {
 	eachMPI(t, func(t *testing.T, m testrig.MPI) {
-		result := m.Run(t, testrig.Job{Ranks: 2, Argv: testrig.Self("deserted")})
-		assert.Contains(t, result.Stderr, "gave up as expected", result)
+		for _, name := range []string{"deserted", "deserted gather"} {
+			result := m.Run(t, testrig.Job{Ranks: 2, Argv: testrig.Self(name)})
+			assert.Contains(t, result.Stderr, "gave up as expected", result)
+		}
 	})
 }
 
-// desertedRank has rank 0 give up in the first round. Rank 1 then finds that all have arrived, and blocks in MPI.
 func desertedRank(t require.TestingT) {
+	buf := make([]float64, 1<<17)
+	desert(t, func(ctx context.Context, c *mpienv.Comm) error { return mpienv.Allreduce(ctx, c, buf, mpienv.Sum) })
+}
+
+// desertedGatherRank is deserted while it learns the sizes of the parts from MPI.
+func desertedGatherRank(t require.TestingT) {
+	defer ranks.NoRoomInRounds()()
+	desert(t, func(ctx context.Context, c *mpienv.Comm) error { return second(mpienv.Gather(ctx, c, []int{1}, 0)) })
+}
+
+// desert has rank 0 give up in the first round of a call. Rank 1 then finds that all have arrived, and waits in MPI.
+func desert(t require.TestingT, call func(context.Context, *mpienv.Comm) error) {
 	m := open(t)
-	world, buf := m.World(), make([]float64, 1<<17)
+	world := m.World()
 	require.NoError(t, world.Barrier(background))
 	if world.Rank() == 0 {
-		require.ErrorIs(t, mpienv.Allreduce(briefly(), world, buf, mpienv.Sum), mpienv.ErrAbandoned)
+		require.ErrorIs(t, call(briefly(), world), mpienv.ErrAbandoned)
 		require.NoError(t, mpienv.Send(background, world, []int{}, 1, 0))
 		time.Sleep(time.Hour)
 	}
@@ -90,7 +104,7 @@ func desertedRank(t require.TestingT) {
 	var err error
 	for limit := 20 * time.Millisecond; !errors.Is(err, mpienv.ErrAbandoned); limit *= 2 { // it may end before the call begins
 		ctx, cancel := context.WithTimeout(background, limit)
-		err = mpienv.Allreduce(ctx, world, buf, mpienv.Sum)
+		err = call(ctx, world)
 		cancel()
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}

@@ -44,11 +44,8 @@ func (c *Comm) Allgather(ctx context.Context, e Element, send []byte) (all []byt
 
 func (c *Comm) gather(ctx context.Context, call *call, own mpi.Buffer) (all []byte, sizes []int, _ error) {
 	call.refusal = cmp.Or(call.element.err, checkCount(own))
-	err := c.collective(ctx, call, func() error {
-		// Each rank fills in its own size, so the sum has them all.
-		sizes = make([]int, c.size)
-		sizes[c.rank] = len(own.Bytes)
-		if err := c.reduce(ctx, call, mpi.Buffer{Bytes: mpi.AsBytes(sizes), ElementSize: 8, Type: reflect.Int64}, mpi.Sum); err != nil {
+	err := c.collective(ctx, call, func() (err error) {
+		if sizes, err = c.shareSizes(ctx, call, len(own.Bytes)); err != nil {
 			return err
 		}
 		spec := mpi.Spec{Kind: mpi.Gatherv, Send: own, Peer: call.root}
@@ -74,6 +71,21 @@ func (c *Comm) gather(ctx context.Context, call *call, own mpi.Buffer) (all []by
 		return c.runAgreed(ctx, spec)
 	})
 	return all, sizes, err
+}
+
+// shareSizes agrees on the call, and returns every rank's size. Where they fit in the round, each rank fills in its own, and
+// the sum has them all. MPI is not asked for that sum, since it may send the whole list log2(ranks) times.
+func (c *Comm) shareSizes(ctx context.Context, call *call, size int) ([]int, error) {
+	sizes := make([]int, c.size)
+	sizes[c.rank] = size
+	data := mpi.AsBytes(sizes)
+	if len(data) <= c.roundCapacity(true) {
+		return sizes, c.agree(ctx, call, &payload{data: data, combine: combiners[reflect.Int64], op: mpi.Sum})
+	}
+	if err := c.agree(ctx, call, &payload{}); err != nil {
+		return nil, err
+	}
+	return sizes, c.runAgreed(ctx, mpi.Spec{Kind: mpi.Allgather, Send: mpi.BytesBuffer(mpi.AsBytes([]int{size})), Receive: mpi.BytesBuffer(data)})
 }
 
 // gatherOneByOne moves parts that are too much for one collective of MPI's.

@@ -74,8 +74,8 @@ func checkOperations(t require.TestingT, c *mpienv.Comm) {
 		}
 	}
 	require.NoError(t, byMessages.Free())
-	runChecks(t, c, checkAlltoall, checkPieces, checkStructs, checkMessages, checkMisfits, checkExchange, checkReceivesOfUnknownLength,
-		checkSleepingReceives, checkCancelledReceive, checkBadArguments, checkSplits, checkGoroutines)
+	runChecks(t, c, checkAlltoall, checkPieces, checkGathersOfManyRanks, checkStructs, checkMessages, checkMisfits, checkExchange,
+		checkReceivesOfUnknownLength, checkSleepingReceives, checkCancelledReceive, checkBadArguments, checkSplits, checkGoroutines)
 }
 
 // mapped returns memory that is not Go's, and that costs nothing until it is touched.

@@ -11,18 +11,18 @@ import (
 // Allreduce combines every rank's data in place. It is collective.
 func (c *Comm) Allreduce(ctx context.Context, e Element, data []byte, op mpi.Reduction) error {
 	call := call{kind: allreduce, element: e, length: len(data) / e.size, op: op}
-	return c.collective(ctx, &call, func() error { return c.reduce(ctx, &call, e.buffer(data), op) })
+	return c.collective(ctx, &call, func() error { return c.reduce(ctx, &call, data) })
 }
 
 // Reduce is Allreduce with the result on root alone.
 func (c *Comm) Reduce(ctx context.Context, e Element, data []byte, op mpi.Reduction, root int) error {
 	call := call{kind: reduce, element: e, length: len(data) / e.size, op: op, root: root}
-	return c.collective(ctx, &call, func() error { return c.reduce(ctx, &call, e.buffer(data), op) })
+	return c.collective(ctx, &call, func() error { return c.reduce(ctx, &call, data) })
 }
 
-// reduce agrees on the call, and combines b in place: at the root for a Reduce, and otherwise everywhere.
-func (c *Comm) reduce(ctx context.Context, call *call, b mpi.Buffer, op mpi.Reduction) error {
-	data, combine, keep := b.Bytes, combiners[b.Type], call.kind == reduce && c.rank != call.root
+// reduce agrees on the call, and combines data in place: at the root for a Reduce, and otherwise everywhere.
+func (c *Comm) reduce(ctx context.Context, call *call, data []byte) error {
+	op, combine, keep := call.op, combiners[call.element.datatype], call.kind == reduce && c.rank != call.root
 	if c.size == 1 && call.refusal == nil && op >= mpi.LogicalAnd && op <= mpi.LogicalXor {
 		combine(mpi.LogicalOr, data, data) // gives 0 or 1
 	}
@@ -32,10 +32,11 @@ func (c *Comm) reduce(ctx context.Context, call *call, b mpi.Buffer, op mpi.Redu
 	if err := c.agree(ctx, call, &payload{}); err != nil {
 		return err
 	}
-	if call.kind == allreduce && c.board.suitsAllreduce(b.ElementSize) {
+	if call.kind == allreduce && c.board.suitsAllreduce(call.element.size) {
 		return c.allreduceOnBoard(ctx, data, combine, op)
 	}
-	for b.Bytes = range slices.Chunk(data, largestPiece) {
+	for piece := range slices.Chunk(data, largestPiece) {
+		b := call.element.buffer(piece)
 		spec := mpi.Spec{Kind: mpi.Allreduce, Receive: b, Op: op, Peer: call.root}
 		switch {
 		case keep:
@@ -71,7 +72,7 @@ func (c *Comm) ReduceScatter(ctx context.Context, e Element, parts Parts, op mpi
 		}
 		result = make([]byte, len(parts.At(c.rank)))
 		if c.size == 1 || total <= c.roundCapacity(true) || total > largestPiece {
-			err := c.reduce(ctx, &call, e.buffer(all), op)
+			err := c.reduce(ctx, &call, all)
 			if err == nil {
 				copy(result, all[before:])
 			}

@@ -33,7 +33,7 @@ func (c *Comm) roundCapacity(combines bool) int {
 	case c.board == nil:
 		return len(roundMessage{}.data)
 	case combines:
-		return min(boardCapacity, max(boardReductionBytes/c.size, 64))
+		return min(boardCapacity, max(boardReductionBytes/c.size, shortReduction))
 	}
 	return boardCapacity
 }

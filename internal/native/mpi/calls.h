@@ -24,6 +24,7 @@
 	X(Get_elements_x, const ta_status *, ta_datatype, ta_count *) \
 	X(Get_library_version, char *, int *) \
 	X(Group_free, ta_group *) \
+	X(Iallgather, const void *, int, ta_datatype, void *, int, ta_datatype, ta_comm, ta_request *) \
 	X(Iallgatherv, const void *, int, ta_datatype, void *, const int *, const int *, ta_datatype, ta_comm, ta_request *) \
 	X(Iallreduce, const void *, void *, int, ta_datatype, ta_op, ta_comm, ta_request *) \
 	X(Ibarrier, ta_comm, ta_request *) \

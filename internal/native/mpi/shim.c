@@ -146,6 +146,7 @@ static int start(ta_mpi_operation *o) {
 	case TA_REDUCE: return mpi.Ireduce(send, receive, o->count, o->type, o->op, o->peer, o->comm, request);
 	case TA_REDUCE_SCATTER: return mpi.Ireduce_scatter(send, receive, counts, o->type, o->op, o->comm, request);
 	case TA_ALLREDUCE: return mpi.Iallreduce(send, receive, o->count, o->type, o->op, o->comm, request);
+	case TA_ALLGATHER: return mpi.Iallgather(send, o->count, o->type, receive, o->count, o->type, o->comm, request);
 	case TA_ALLGATHERV: return mpi.Iallgatherv(send, o->count, o->type, receive, counts, offsets, o->type, o->comm, request);
 	case TA_GATHERV: return mpi.Igatherv(send, o->count, o->type, receive, counts, offsets, o->type, o->peer, o->comm, request);
 	case TA_SEND: return mpi.Isend(send, o->count, o->type, o->peer, o->tag, o->comm, request);

@@ -60,6 +60,7 @@ const (
 	Reduce        Kind = C.TA_REDUCE         // Op, Peer; Receive at the root, and Send elsewhere
 	Allreduce     Kind = C.TA_ALLREDUCE      // Receive, Op
 	ReduceScatter Kind = C.TA_REDUCE_SCATTER // Send, Receive, Op, Counts
+	Allgather     Kind = C.TA_ALLGATHER      // Send, Receive
 	Allgatherv    Kind = C.TA_ALLGATHERV     // Send, Receive, Counts, Offsets
 	Gatherv       Kind = C.TA_GATHERV        // Send, Peer; at the root also Receive, Counts, Offsets
 	Send          Kind = C.TA_SEND           // Send, Peer, Tag
@@ -71,7 +72,7 @@ const (
 
 var kindNames = [...]string{
 	Barrier: "MPI's barrier", Broadcast: "MPI's broadcast", Reduce: "MPI's reduce", Allreduce: "MPI's allreduce",
-	ReduceScatter: "MPI's reduce-scatter", Allgatherv: "MPI's allgatherv", Gatherv: "MPI's gatherv",
+	ReduceScatter: "MPI's reduce-scatter", Allgather: "MPI's allgather", Allgatherv: "MPI's allgatherv", Gatherv: "MPI's gatherv",
 	Send: "MPI_Isend", Receive: "MPI_Imrecv", PostedReceive: "MPI_Irecv",
 }
 
