@@ -67,7 +67,7 @@ func (p *Pool) noteGrowth(rising bool) {
 // setSurplusChecks turns the fast path off for the next n allocations, so that they call checkSurplus.
 func (p *Pool) setSurplusChecks(n int32) {
 	p.surplusChecks.Store(n)
-	if n > 0 || p.closed || p.cfg.TrackSites || p.cfg.SeparateBlocks {
+	if n > 0 || p.closed() || p.cfg.TrackSites || p.cfg.SeparateBlocks {
 		p.maxFastSize.Store(0)
 	} else {
 		p.maxFastSize.Store(maxSize)
@@ -84,7 +84,7 @@ func (p *Pool) checkSurplus() {
 		return
 	}
 	p.setSurplusChecks(max(p.surplusChecks.Load()-1, 0))
-	if p.closed || p.busy() {
+	if p.closed() || p.busy() {
 		return
 	}
 	if p.collect(); p.streamsBusy() {

@@ -16,14 +16,13 @@ func (p *Pool) Close() error {
 	}
 	p.slowMu.Lock()
 	defer p.slowMu.Unlock()
-	if p.closed {
+	if p.closed() {
 		return p.errorf("close: %w", errPoolClosed)
 	}
-	p.closed = true
-	p.setSurplusChecks(0) // which now turns the fast paths off
 	p.sidesMu.Lock()
 	p.cancel() // under the lock, so that no arena is added from here on
 	p.sidesMu.Unlock()
+	p.setSurplusChecks(0) // which now turns the fast paths off
 	p.waiters.Wait()
 
 	defer func() { // even if the source panics, the other pools get the limit back
@@ -41,6 +40,9 @@ func (p *Pool) Close() error {
 	}
 	return nil
 }
+
+// closed reports whether Close has begun. That cannot change while p.slowMu or p.sidesMu is held.
+func (p *Pool) closed() bool { return p.closing.Err() != nil }
 
 // close stops the arena from serving, and adds its live blocks to leaks.
 func (a *arena) close(leaks holders) {

@@ -37,7 +37,7 @@ func (a *arena) lockContended(route uint32) {
 func (p *Pool) reroute(route uint32) {
 	p.sidesMu.Lock()
 	defer p.sidesMu.Unlock()
-	if p.closing.Err() != nil {
+	if p.closed() {
 		return
 	}
 	i := 1 + p.reroutes%p.maxSides
@@ -84,7 +84,7 @@ func (a *arena) borrow(r *request) bool {
 	main.takeFrom(loan, want)
 	loan.kind = kindLent
 	a.borrowed += loan.size
-	s := a.addSlab(&slab{loan: loan}, loan.addr, loan.size, loan.minShift)
+	s := a.addSlab(&slab{loan: loan, minShift: loan.minShift}, loan.addr, loan.size)
 	if pending {
 		s.backlog, s.mark = a.ensureBacklog(r.stream), loan.mark
 		a.makePending(s)

@@ -63,7 +63,7 @@ func (p *Pool) FreeOn(b Block, streams ...Stream) error {
 
 // freeOnAny is FreeOn for every case: nil streams, several streams, a stream that is new to the arena, and bad blocks.
 func (p *Pool) freeOnAny(b Block, streams []Stream) error {
-	if p.closing.Err() != nil {
+	if p.closed() {
 		return p.errorf("free: %w", errPoolClosed)
 	}
 	s, a := b.span, b.span.arena
@@ -77,8 +77,7 @@ func (p *Pool) freeOnAny(b Block, streams []Stream) error {
 		}
 		marks = append(marks, streamMark{stream, stream.Mark()})
 	}
-	a.mu.Lock()
-	a.endLease()
+	a.lock()
 	if !a.isLive(b) {
 		a.unlock()
 		return p.notLiveError(b)
@@ -99,7 +98,7 @@ func (p *Pool) foreignBlockError(b Block) error {
 
 func (p *Pool) notLiveError(b Block) error {
 	switch {
-	case p.closing.Err() != nil:
+	case p.closed():
 		return p.errorf("free: %w", errPoolClosed)
 	case b.span == p.empty:
 		return nil

@@ -23,12 +23,6 @@ const (
 	manyBlocks  = 8
 )
 
-// A slabPlan describes the next slab to acquire.
-type slabPlan struct {
-	size     int64
-	minShift uint8 // see span.minShift
-}
-
 // minShiftFor returns the span.minShift that admits blocks of size/ratio bytes, and none of half that.
 func minShiftFor(size, ratio int64) uint8 { return uint8(bits.Len64(uint64(size/ratio|1)) - 1) }
 
@@ -50,28 +44,28 @@ func (b *slabs) sizeFor(size int64) int64 {
 	return roundUp(max(b.grain()/size, 1)*size, b.unit)
 }
 
-// planSlab decides the slab for r, whose usual size is given. It needs Pool.slowMu.
-func (b *slabs) planSlab(r *request, usual int64) slabPlan {
-	p, plan := b.pool, slabPlan{size: usual}
+// planSlab decides the size and the span.minShift of the slab for r, whose usual size is given. It needs Pool.slowMu.
+func (b *slabs) planSlab(r *request, usual int64) (size int64, minShift uint8) {
+	p, size := b.pool, usual
 	wasteful := p.account.reserved.Load()+usual > p.wasteLine()
 	// A slab that is not sized for its block admits anything, until the pool is wasteful. Even then it does so if it holds many
 	// such blocks, or each smaller size would take a slab of its own.
 	if r.rounded <= max(p.account.grain, p.account.initial, b.unit) && (!wasteful || r.rounded <= usual/manyBlocks) {
-		return plan
+		return size, 0
 	}
 	switch {
 	case wasteful || r.rounded > p.ceiling()/8:
-		plan.minShift = minShiftFor(r.rounded, strictRatio)
+		minShift = minShiftFor(r.rounded, strictRatio)
 	case r.rounded > max(smallSlab, b.grain()):
-		plan.minShift = minShiftFor(r.rounded, usualRatio)
+		minShift = minShiftFor(r.rounded, usualRatio)
 	}
 	if wasteful && p.hasOutgrown(r) {
 		// Sizes are rising, and idle slabs are not being exchanged. A slab with room to spare lasts longer, so fewer are
 		// outgrown. Near the limit there is little to spare.
 		extra := max(r.rounded/2, min(p.peakNeed, p.account.reserved.Load()/3)-usual)
-		plan.size += roundDown(max(min(extra, (p.room()-usual)/4), 0), b.unit)
+		size += roundDown(max(min(extra, (p.room()-usual)/4), 0), b.unit)
 	}
-	return plan
+	return size, minShift
 }
 
 // ceiling returns the most that the pool can ever hold, as far as it knows.

@@ -62,7 +62,7 @@ func (b *pages) addRange() error {
 	}
 	p.main.lock()
 	defer p.main.unlock()
-	p.main.mergeInto(p.main.addSlab(&slab{addr: addr, size: b.rangeSize}, addr, b.rangeSize, 0), kindHole, &b.holes)
+	p.main.mergeInto(p.main.addSlab(&slab{addr: addr, size: b.rangeSize}, addr, b.rangeSize), kindHole, &b.holes)
 	return nil
 }
 

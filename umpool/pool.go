@@ -37,7 +37,6 @@ type Pool struct {
 
 	// slowMu guards the fields below, and is held to call the source or to query a stream.
 	slowMu   deadline.Lock
-	closed   bool
 	backing  backing
 	account  account
 	awaited  []streamMark   // what the last collect left unfinished
@@ -57,6 +56,7 @@ func New(src Source, cfg Config) (*Pool, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, p.errorf("%w", err)
 	}
+	p.closing, p.cancel = context.WithCancel(context.Background())
 	p.setSurplusChecks(0)
 	if p.limit == nil {
 		p.limit = NewLimit(maxSize)
@@ -80,7 +80,6 @@ func New(src Source, cfg Config) (*Pool, error) {
 	default:
 		p.backing = newSlabs(p, src)
 	}
-	p.closing, p.cancel = context.WithCancel(context.Background())
 	p.limit.join(p)
 	return p, nil
 }
@@ -154,7 +153,7 @@ func (p *Pool) AllocOn(ctx context.Context, s Stream, size int64) (Block, error)
 // allocSpecialSize handles a size that is zero, negative or above the limit.
 func (p *Pool) allocSpecialSize(size int64) (Block, error) {
 	switch {
-	case p.closing.Err() != nil:
+	case p.closed():
 		return Block{}, p.errorf("allocate: %w", errPoolClosed)
 	case size < 0:
 		return Block{}, p.errorf("allocate %d bytes: the size must not be negative", size)

@@ -37,14 +37,7 @@ func (a *arena) takeFree(size int64) *span {
 	if s == nil || s.isOversizedSlab(size) && a.mayExchange() {
 		return nil
 	}
-	a.free.remove(s)
-	if s.size > size {
-		rest := a.newSpan() // takeFromFree and split, spelled out to save two calls
-		rest.kind = kindFree
-		s.cut(size, rest)
-		a.free.insert(rest)
-	}
-	s.backlog = nil
+	a.takeFromFree(s, size)
 	a.markLive(s, i)
 	return s
 }
@@ -72,11 +65,7 @@ func (a *arena) takeOn(stream Stream, size int64) *span {
 	if a.prefersRuns(s, q, size) {
 		return nil
 	}
-	if s.kind == kindPending {
-		a.takeFromPending(s, size)
-	} else {
-		a.takeFromFree(s, size)
-	}
+	a.takeFrom(s, size)
 	a.markLive(s, i)
 	return s
 }

@@ -18,7 +18,7 @@ func (b separate) grow(r request) error {
 	b.smallest = min(b.smallest, size)
 	p.main.lock()
 	defer p.main.unlock()
-	p.main.unclaimed = p.main.addSlab(s, addr, size, 0)
+	p.main.unclaimed = p.main.addSlab(s, addr, size)
 	return nil
 }
 

@@ -20,7 +20,7 @@ func (p *Pool) retryUntilRoom(ctx context.Context, r request) (Block, error) {
 		if w == nil {
 			return b, err
 		}
-		err = w.wait(func() bool { return p.freesUnderLimit() != frees || p.closing.Err() != nil })
+		err = w.wait(func() bool { return p.freesUnderLimit() != frees || p.closed() })
 		if err = cmp.Or(ctx.Err(), err); err != nil {
 			return Block{}, p.errorf("allocate %s: wait for a stream to finish with freed memory: %w", text.Bytes(r.size), err)
 		}
@@ -53,12 +53,12 @@ func (p *Pool) reclaimAndAlloc(ctx context.Context, r *request) (Block, *streamW
 		defer q.slowMu.Unlock()
 		defer q.noBorrowing.Store(false)
 	}
-	if p.closing.Err() != nil {
+	if p.closed() {
 		return Block{}, nil, p.errorf("allocate: %w", errPoolClosed)
 	}
 	r.short, r.splitIdle = true, true
 	// The others come first: an expandable pool's own free pages may be part of the room that it needs.
-	pools = slices.DeleteFunc(pools, func(q *Pool) bool { return q.closed || q == p })
+	pools = slices.DeleteFunc(pools, func(q *Pool) bool { return q.closed() || q == p })
 	pools = append(pools, p)
 	for _, q := range pools {
 		q.collect()

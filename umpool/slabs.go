@@ -33,14 +33,14 @@ func (b *slabs) grow(r request) error {
 	need := r.rounded + b.pad
 	usual := max(b.sizeFor(need), roundUp(p.account.initial, b.unit))
 	b.exchangeBeforeGrowing(&r, usual)
-	plan := b.planSlab(&r, usual)
-	p.keepWithinBound(plan.size)
+	size, minShift := b.planSlab(&r, usual)
+	p.keepWithinBound(size)
 
-	s, err := b.acquire(&r, plan.size, 0)
+	s, err := b.acquire(&r, size, 0)
 	if s != nil {
-		s.minShift = plan.minShift
+		s.minShift = minShift
 		b.add(s)
-		p.noteGrowth(plan.size > usual)
+		p.noteGrowth(size > usual)
 	}
 	return err
 }
@@ -82,7 +82,7 @@ func (b *slabs) add(s *slab) {
 	b.smallest = min(b.smallest, size)
 	main.lock()
 	defer main.unlock()
-	main.makeFree(main.addSlab(s, addr, size, s.minShift))
+	main.makeFree(main.addSlab(s, addr, size))
 }
 
 // removeIdle takes idle slabs of want bytes in all out of the main arena.

@@ -62,7 +62,7 @@ func (a *arena) tryAlloc(r *request, e effort) (Block, bool) {
 // and releases it.
 func (p *Pool) collectOrGrow(home *arena, r *request) (Block, bool) {
 	defer p.slowMu.Unlock()
-	if p.closed {
+	if p.closed() {
 		return Block{}, false
 	}
 	p.collect()
@@ -98,7 +98,7 @@ func (p *Pool) collectOrGrow(home *arena, r *request) (Block, bool) {
 func (p *Pool) Trim() (int64, error) {
 	p.slowMu.Lock()
 	defer p.slowMu.Unlock()
-	if p.closed {
+	if p.closed() {
 		return 0, p.errorf("trim: %w", errPoolClosed)
 	}
 	p.collect()

@@ -71,9 +71,9 @@ func (a *arena) unlink(s *span) {
 }
 
 // addSlab gives b one span, which is returned in no bin.
-func (a *arena) addSlab(b *slab, addr uintptr, size int64, minShift uint8) *span {
+func (a *arena) addSlab(b *slab, addr uintptr, size int64) *span {
 	s := a.newSpan()
-	s.minShift = minShift
+	s.minShift = b.minShift
 	s.addr, s.size, s.left, s.right = addr, size, &b.sentinel, &b.sentinel
 	b.sentinel.left, b.sentinel.right = s, s
 	a.slabs = append(a.slabs, b)
@@ -83,17 +83,11 @@ func (a *arena) addSlab(b *slab, addr uintptr, size int64, minShift uint8) *span
 // split shortens s, which is in no bin, to size and returns the rest, of the same kind and in no bin either.
 func (a *arena) split(s *span, size int64) *span {
 	rest := a.newSpan()
-	rest.kind = s.kind
-	s.cut(size, rest)
-	return rest
-}
-
-// cut shortens s to size, and makes the record rest describe what follows.
-func (s *span) cut(size int64, rest *span) {
-	right := s.right
+	rest.kind, rest.minShift = s.kind, s.minShift
 	rest.addr, rest.size, s.size = s.addr+uintptr(size), s.size-size, size
-	rest.minShift = s.minShift
+	right := s.right
 	rest.left, rest.right, right.left, s.right = s, right, rest, rest
+	return rest
 }
 
 // mergeInto puts s into b as a span of the given kind, merged with the neighbours of that kind.
