@@ -3,14 +3,16 @@ package dl
 
 /*
 #cgo LDFLAGS: -ldl
+#define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
-#include "dl.h"
 */
 import "C"
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"unsafe"
 )
@@ -42,10 +44,10 @@ func (e *Error) Error() string {
 // Absent reports whether none of the files exists, as opposed to one existing and being broken.
 func (e *Error) Absent() bool { return !e.broken }
 
-// add records what the loader said of one name.
+// add records what the loader said of one name. It says nothing of a library that is merely not loaded yet.
 func (e *Error) add(name, why string) {
 	why, aboutName := strings.CutPrefix(why, name+": ")
-	if why == "not loaded" || aboutName && strings.HasSuffix(why, "No such file or directory") {
+	if why == "" || aboutName && strings.HasSuffix(why, "No such file or directory") {
 		why = "not found"
 	} else {
 		e.broken = true
@@ -55,16 +57,17 @@ func (e *Error) add(name, why string) {
 
 // Open returns the first of names that loads. If none does, it returns an *Error, in which the library is called what.
 func Open(what string, mode Mode, names ...string) (Library, error) {
+	runtime.LockOSThread() // each thread has its own dlerror
+	defer runtime.UnlockOSThread()
 	failure := &Error{what: what}
 	for _, name := range names {
-		var why [1024]C.char
 		cname := C.CString(name)
-		handle := C.ta_dl_open(cname, C.int(mode), &why[0], C.size_t(len(why)))
+		handle := C.dlopen(cname, C.int(mode))
 		C.free(unsafe.Pointer(cname))
 		if handle != nil {
 			return Library{handle}, nil
 		}
-		failure.add(name, C.GoString(&why[0]))
+		failure.add(name, C.GoString(C.dlerror()))
 	}
 	return Library{}, failure
 }
@@ -73,15 +76,16 @@ func Open(what string, mode Mode, names ...string) (Library, error) {
 func (l Library) Symbol(name string) unsafe.Pointer {
 	cname := C.CString(name)
 	defer C.free(unsafe.Pointer(cname))
-	return C.ta_dl_symbol(l.handle, cname)
+	return C.dlsym(l.handle, cname) // a nil handle is RTLD_DEFAULT
 }
 
 // Path returns the file that the library came from.
 func (l Library) Path() string {
-	if l.handle == nil {
+	var loaded *C.struct_link_map
+	if l.handle == nil || C.dlinfo(l.handle, C.RTLD_DI_LINKMAP, unsafe.Pointer(&loaded)) != 0 {
 		return ""
 	}
-	return C.GoString(C.ta_dl_path(l.handle))
+	return C.GoString(loaded.l_name)
 }
 
 // Handle returns what dlopen returned, for C code that looks up many symbols.

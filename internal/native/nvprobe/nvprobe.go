@@ -62,7 +62,7 @@ func getAt[T any](d Device, name string, index int, out *T) bool {
 }
 
 // memoryInfo is nvmlMemory_t.
-type memoryInfo struct{ _, _, _ uint64 }
+type memoryInfo struct{ total, free, _ uint64 }
 
 // GPUInstance returns the id, within its card, of the GPU instance whose memory a MIG slice uses.
 func (d Device) GPUInstance() (id int, ok bool) {

@@ -66,7 +66,7 @@ func (d Device) list(name string) ([]processInfo, int) {
 
 // Memory returns the size of the device's memory and how much of it is free, or 0 and -1 if NVML does not say.
 func (d Device) Memory() (total, free int64) {
-	var memory struct{ total, free, _ uint64 }
+	var memory memoryInfo
 	if get(d, "nvmlDeviceGetMemoryInfo", &memory) != 0 {
 		return 0, -1
 	}

@@ -19,9 +19,7 @@ import (
 type Library struct{ start, end unsafe.Pointer }
 
 // Load returns NVTX, or nil if it is not installed. It looks only once.
-func Load() *Library { return load() }
-
-var load = sync.OnceValue(func() *Library {
+var Load = sync.OnceValue(func() *Library {
 	lib, err := dl.Open("NVTX", dl.Local, dl.InToolkit("libnvtx3interop.so.1", "libnvToolsExt.so.1")...)
 	if err != nil {
 		return nil
