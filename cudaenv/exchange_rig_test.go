@@ -14,7 +14,7 @@ import (
 
 	"github.com/taenv/taenv/cudaenv"
 	"github.com/taenv/taenv/internal/launcher"
-	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/internal/testing/fakegpu"
 	"github.com/taenv/taenv/internal/testing/testrig"
 	"github.com/taenv/taenv/mpienv"
@@ -119,7 +119,7 @@ func (r *ring) patterned(pool *umpool.Pool, seed, n int) *cudaenv.Buffer[uint32]
 const blank = -7
 
 func (r *ring) holds(b *cudaenv.Buffer[uint32], seed int, about ...any) {
-	require.True(r, bytes.Equal(mpi.AsBytes(pattern(seed, b.Len())), mpi.AsBytes(contents(r, b))), "%d words are not those of seed %d %v", b.Len(), seed, about)
+	require.True(r, bytes.Equal(raw.Bytes(pattern(seed, b.Len())), raw.Bytes(contents(r, b))), "%d words are not those of seed %d %v", b.Len(), seed, about)
 }
 
 // pass sends n words round the ring, checks what comes, and returns the two transfers.

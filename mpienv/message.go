@@ -6,6 +6,7 @@ import (
 
 	"github.com/taenv/taenv/internal/native/mpi"
 	"github.com/taenv/taenv/internal/ranks"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // NoPeer stands for the missing neighbour at the edge of a domain: sending to it does nothing, and receiving from it
@@ -45,7 +46,7 @@ func receiveNew[T any](ctx context.Context, c *Comm, mode ranks.Mode, from, tag 
 	if err := c.core().Transfer(ctx, received[:], ranks.NewTransfer[T](mode, nil, from, tag)); err != nil {
 		return nil, NoPeer, ranks.Wrap("receive", err)
 	}
-	return mpi.FromBytes[T](received[0].Spilled), received[0].Source, nil
+	return raw.Values[T](received[0].Spilled), received[0].Source, nil
 }
 
 // SendReceive is a Send and a Receive at once, so that ranks in a ring cannot wait for each other for ever.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/taenv/taenv/internal/native/mpi"
 	"github.com/taenv/taenv/internal/ranks"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // Number is an element type that ranks can combine in a reduction.
@@ -35,12 +36,12 @@ const (
 // Allreduce replaces each element of buf by its combination over all ranks, whose slices must be equally long.
 // It is collective.
 func Allreduce[T Number](ctx context.Context, c *Comm, buf []T, op Reduction) error {
-	return c.core().Allreduce(ctx, ranks.ElementOf[T](), mpi.AsBytes(buf), mpi.Reduction(op))
+	return c.core().Allreduce(ctx, ranks.ElementOf[T](), raw.Bytes(buf), mpi.Reduction(op))
 }
 
 // Reduce is Allreduce with the result in root's buf alone. The other ranks' slices stay as they are. It is collective.
 func Reduce[T Number](ctx context.Context, c *Comm, buf []T, op Reduction, root int) error {
-	return c.core().Reduce(ctx, ranks.ElementOf[T](), mpi.AsBytes(buf), mpi.Reduction(op), root)
+	return c.core().Reduce(ctx, ranks.ElementOf[T](), raw.Bytes(buf), mpi.Reduction(op), root)
 }
 
 // ReduceScatter combines parts[r] over all ranks, and gives the result to rank r. There is one part for each rank. Parts

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/internal/text"
 )
 
@@ -172,7 +173,7 @@ func (e sharedError) Error() string { return string(e) }
 func (c *Comm) explain(ctx context.Context, call *call) error {
 	mine := call.header().signature
 	first := []signature{mine}
-	if _, err := c.round(ctx, header{}, &payload{data: mpi.AsBytes(first)}); err != nil {
+	if _, err := c.round(ctx, header{}, &payload{data: raw.Bytes(first)}); err != nil {
 		return err
 	}
 	const refuser, dissenter, nobody = 0, 1, math.MaxInt64
@@ -183,7 +184,7 @@ func (c *Comm) explain(ctx context.Context, call *call) error {
 	if mine != first[0] {
 		ranks[dissenter] = int64(c.rank)
 	}
-	if _, err := c.round(ctx, header{}, &payload{data: mpi.AsBytes(ranks), combine: combiners[reflect.Int64], op: mpi.Min}); err != nil {
+	if _, err := c.round(ctx, header{}, &payload{data: raw.Bytes(ranks), combine: combiners[reflect.Int64], op: mpi.Min}); err != nil {
 		return err
 	}
 	if ranks[refuser] != nobody {

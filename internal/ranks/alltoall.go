@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/internal/text"
 )
 
@@ -78,8 +79,8 @@ func (c *Comm) explainLengths(ctx context.Context, call *call, send, receive Par
 	for peer := range c.size {
 		out[peer] = len(send.At(peer)) / call.element.size
 		specs = append(specs,
-			mpi.Spec{Kind: mpi.PostedReceive, Receive: mpi.BytesBuffer(mpi.AsBytes(in[peer : peer+1])), Peer: peer, Tag: partTag},
-			mpi.Spec{Kind: mpi.Send, Send: mpi.BytesBuffer(mpi.AsBytes(out[peer : peer+1])), Peer: peer, Tag: partTag})
+			mpi.Spec{Kind: mpi.PostedReceive, Receive: mpi.BytesBuffer(raw.Bytes(in[peer : peer+1])), Peer: peer, Tag: partTag},
+			mpi.Spec{Kind: mpi.Send, Send: mpi.BytesBuffer(raw.Bytes(out[peer : peer+1])), Peer: peer, Tag: partTag})
 	}
 	if err := c.moveParts(ctx, nil, specs...); err != nil {
 		return err

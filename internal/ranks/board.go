@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 const boardCapacity = 32 << 10 // the most data in a slot
@@ -59,7 +59,7 @@ func (c *Comm) openBoard(ctx context.Context) error {
 		invitation[0].key = rand.Int()
 		invitation[0].id, memory = createSegment(size, invitation[0].key)
 	}
-	all, err := c.round(ctx, header{signature: signature{length: machine()}}, &payload{data: mpi.AsBytes(invitation)})
+	all, err := c.round(ctx, header{signature: signature{length: machine()}}, &payload{data: raw.Bytes(invitation)})
 	if err == nil && all.agreed() {
 		if c.rank != 0 && invitation[0].id >= 0 {
 			memory = attachSegment(invitation[0].id, size, invitation[0].key)
@@ -67,7 +67,7 @@ func (c *Comm) openBoard(ctx context.Context) error {
 		all, err = c.round(ctx, header{signature: signature{refused: memory == nil}}, &payload{})
 	}
 	if err == nil && all.agreed() {
-		c.board = &board{memory: memory, slots: mpi.FromBytes[[2]slot](memory[:size])}
+		c.board = &board{memory: memory, slots: raw.Values[[2]slot](memory[:size])}
 	} else if memory != nil {
 		_ = unix.SysvShmDetach(memory) // it cannot fail for memory that is attached
 	}
@@ -86,7 +86,7 @@ func createSegment(size, key int) (id int, memory []byte) {
 	if err != nil {
 		return -1, nil
 	}
-	mpi.FromBytes[int](memory[size:])[0] = key
+	raw.Values[int](memory[size:])[0] = key
 	return id, memory
 }
 
@@ -96,7 +96,7 @@ func attachSegment(id, size, key int) []byte {
 	if err != nil {
 		return nil
 	}
-	if len(memory) < size+8 || mpi.FromBytes[int](memory[size:])[0] != key {
+	if len(memory) < size+8 || raw.Values[int](memory[size:])[0] != key {
 		_ = unix.SysvShmDetach(memory)
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 func checkReduction(op mpi.Reduction, e *Element) error {
@@ -36,8 +37,8 @@ type integer interface {
 }
 
 func combineNumbers[T integer | float32 | float64 | complex64 | complex128](op mpi.Reduction, dst, src []byte) {
-	a := mpi.FromBytes[T](dst)
-	b := mpi.FromBytes[T](src)[:len(a)]
+	a := raw.Values[T](dst)
+	b := raw.Values[T](src)[:len(a)]
 	if op == mpi.Sum {
 		for i := range a {
 			a[i] += b[i]
@@ -54,8 +55,8 @@ func combineReals[T integer | float32 | float64](op mpi.Reduction, dst, src []by
 		combineNumbers[T](op, dst, src)
 		return
 	}
-	a := mpi.FromBytes[T](dst)
-	for i, b := range mpi.FromBytes[T](src)[:len(a)] {
+	a := raw.Values[T](dst)
+	for i, b := range raw.Values[T](src)[:len(a)] {
 		if op == mpi.Min {
 			a[i] = min(a[i], b)
 		} else {
@@ -69,8 +70,8 @@ func combineIntegers[T integer](op mpi.Reduction, dst, src []byte) {
 		combineReals[T](op, dst, src)
 		return
 	}
-	a := mpi.FromBytes[T](dst)
-	for i, b := range mpi.FromBytes[T](src)[:len(a)] {
+	a := raw.Values[T](dst)
+	for i, b := range raw.Values[T](src)[:len(a)] {
 		if op < mpi.BitwiseAnd {
 			a[i], b = truth(a[i]), truth(b)
 		}

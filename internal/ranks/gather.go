@@ -8,6 +8,7 @@ import (
 	"reflect"
 
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 	"github.com/taenv/taenv/internal/text"
 )
 
@@ -78,14 +79,14 @@ func (c *Comm) gather(ctx context.Context, call *call, own mpi.Buffer) (all []by
 func (c *Comm) shareSizes(ctx context.Context, call *call, size int) ([]int, error) {
 	sizes := make([]int, c.size)
 	sizes[c.rank] = size
-	data := mpi.AsBytes(sizes)
+	data := raw.Bytes(sizes)
 	if len(data) <= c.roundCapacity(true) {
 		return sizes, c.agree(ctx, call, &payload{data: data, combine: combiners[reflect.Int64], op: mpi.Sum})
 	}
 	if err := c.agree(ctx, call, &payload{}); err != nil {
 		return nil, err
 	}
-	return sizes, c.runAgreed(ctx, mpi.Spec{Kind: mpi.Allgather, Send: mpi.BytesBuffer(mpi.AsBytes([]int{size})), Receive: mpi.BytesBuffer(data)})
+	return sizes, c.runAgreed(ctx, mpi.Spec{Kind: mpi.Allgather, Send: mpi.BytesBuffer(raw.Bytes([]int{size})), Receive: mpi.BytesBuffer(data)})
 }
 
 // gatherOneByOne moves parts that are too much for one collective of MPI's.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/taenv/taenv/internal/deadline"
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // NoPeer stands for a missing neighbour: a transfer with it does nothing.
@@ -39,7 +40,7 @@ type Transfer struct {
 // NewTransfer describes a transfer of buf. Its arguments are checked when it is performed.
 func NewTransfer[T any](mode Mode, buf []T, peer, tag int) Transfer {
 	e := ElementOf[T]()
-	return Transfer{mode: mode, buffer: e.buffer(mpi.AsBytes(buf)), peer: peer, tag: tag, err: e.err}
+	return Transfer{mode: mode, buffer: e.buffer(raw.Bytes(buf)), peer: peer, tag: tag, err: e.err}
 }
 
 // Transfer checks the transfers, and performs them together. It fills in received, which has an entry for each.

@@ -13,3 +13,11 @@ func At[T any](addr uintptr, count int64) []T { return unsafe.Slice((*T)(Pointer
 func Bytes[T any](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), uintptr(len(values))*unsafe.Sizeof(*new(T)))
 }
+
+// Values undoes Bytes, and never returns nil. The memory must be aligned for T.
+func Values[T any](memory []byte) []T {
+	if len(memory) == 0 {
+		return []T{}
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), uintptr(len(memory))/unsafe.Sizeof(*new(T)))
+}

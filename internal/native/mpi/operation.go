@@ -16,6 +16,8 @@ import (
 	"runtime"
 	"sync"
 	"unsafe"
+
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // Operation is a non-blocking call. It is prepared, stepped until it is done or given up, and then released.
@@ -61,7 +63,7 @@ func (l *Library) Prepare(comm Comm, spec *Spec) *Operation {
 	o.setType(typed)
 	o.c.op = cmp.Or(replacements[spec.Op][typed.Type], C.ta_op(reductions[spec.Op].op.value))
 	if spec.Counts != nil {
-		o.c.counts, o.c.offsets = o.pin(AsBytes(spec.Counts), 0), o.pin(AsBytes(spec.Offsets), 0)
+		o.c.counts, o.c.offsets = o.pin(raw.Bytes(spec.Counts), 0), o.pin(raw.Bytes(spec.Offsets), 0)
 	}
 	return o
 }

@@ -37,19 +37,6 @@ func (b Buffer) CountOf(size int) int { return size / datatypes[b.Type].size }
 // Addr returns the address of the first byte.
 func (b Buffer) Addr() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b.Bytes))) }
 
-// AsBytes returns the memory of a slice, whose elements must hold no pointers.
-func AsBytes[T any](s []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), uintptr(len(s))*unsafe.Sizeof(*new(T)))
-}
-
-// FromBytes undoes AsBytes. The memory must be aligned for T.
-func FromBytes[T any](b []byte) []T {
-	if len(b) == 0 {
-		return []T{}
-	}
-	return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), uintptr(len(b))/unsafe.Sizeof(*new(T)))
-}
-
 // Kind is what an Operation does.
 type Kind int
 
