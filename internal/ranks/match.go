@@ -65,9 +65,8 @@ func (t *Transfer) checkMessage(m mpi.Message) error {
 
 // mailbox holds the messages that a world of one has sent to itself.
 type mailbox struct {
-	mu      sync.Mutex
-	byTag   map[int][][]byte // oldest first
-	arrival chan struct{}    // closed by the next post; nil if nobody waits
+	mu    sync.Mutex
+	byTag map[int][][]byte // oldest first; none is nil
 }
 
 // performAlone is perform without a library.
@@ -81,8 +80,14 @@ func (c *Comm) performAlone(ctx context.Context, received []mpi.Message, specs [
 		if spec.Kind == mpi.Send {
 			continue
 		}
-		message, err := c.awaitMail(ctx, spec.Tag)
-		if err != nil {
+		var message []byte
+		arrived := func() bool {
+			if message == nil {
+				message = c.mailbox.take(spec.Tag)
+			}
+			return message != nil
+		}
+		if err := c.wait(ctx, nil, arrived); err != nil {
 			return err
 		}
 		if received[i].Size = len(message); spec.Fits(len(message)) {
@@ -94,23 +99,6 @@ func (c *Comm) performAlone(ctx context.Context, received []mpi.Message, specs [
 	return nil
 }
 
-func (c *Comm) awaitMail(ctx context.Context, tag int) ([]byte, error) {
-	for {
-		message, arrival := c.mailbox.take(tag)
-		if arrival == nil {
-			return message, nil
-		}
-		select {
-		case <-arrival:
-		case <-ctx.Done():
-		case <-c.lifetime.Done():
-		}
-		if err := c.interruption(ctx); err != nil {
-			return nil, err
-		}
-	}
-}
-
 func (m *mailbox) post(tag int, message []byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -118,26 +106,19 @@ func (m *mailbox) post(tag int, message []byte) {
 		m.byTag = map[int][][]byte{}
 	}
 	m.byTag[tag] = append(m.byTag[tag], message)
-	if m.arrival != nil {
-		close(m.arrival)
-		m.arrival = nil
-	}
 }
 
-// take removes the oldest message with the tag. If there is none, it returns a channel to wait on instead.
-func (m *mailbox) take(tag int) (message []byte, arrival <-chan struct{}) {
+// take removes the oldest message with the tag, or returns nil.
+func (m *mailbox) take(tag int) (message []byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	queue := m.byTag[tag]
 	if len(queue) == 0 {
-		if m.arrival == nil {
-			m.arrival = make(chan struct{})
-		}
-		return nil, m.arrival
+		return nil
 	}
 	message, queue[0] = queue[0], nil
 	if m.byTag[tag] = queue[1:]; len(queue) == 1 {
 		delete(m.byTag, tag)
 	}
-	return message, nil
+	return message
 }
