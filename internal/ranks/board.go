@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/raw"
 )
 
-const (
-	boardCapacity = 32 << 10 // the most data in a slot
-	// In a reduction every rank reads every slot. Beyond this many bytes in all, MPI's algorithms are faster.
-	boardReductionBytes = 64 << 10
-)
+const boardCapacity = 32 << 10 // the most data in a slot
+
+// In a reduction every rank reads every slot. Beyond boardReductionBytes in all, MPI's algorithms are faster, unless a slot
+// has no more than shortReduction.
+var boardReductionBytes, shortReduction = 64 << 10, 64
 
 // board is memory shared by the ranks of a communicator that lies within one node. In a round each rank fills its own
 // slot and reads everyone's, which takes one transfer between caches where messages take several.
@@ -59,7 +59,7 @@ func (c *Comm) openBoard(ctx context.Context) error {
 		invitation[0].key = rand.Int()
 		invitation[0].id, memory = createSegment(size, invitation[0].key)
 	}
-	all, err := c.round(ctx, header{signature: signature{length: machine()}}, &payload{data: mpi.AsBytes(invitation)})
+	all, err := c.round(ctx, header{signature: signature{length: machine()}}, &payload{data: raw.Bytes(invitation)})
 	if err == nil && all.agreed() {
 		if c.rank != 0 && invitation[0].id >= 0 {
 			memory = attachSegment(invitation[0].id, size, invitation[0].key)
@@ -67,7 +67,7 @@ func (c *Comm) openBoard(ctx context.Context) error {
 		all, err = c.round(ctx, header{signature: signature{refused: memory == nil}}, &payload{})
 	}
 	if err == nil && all.agreed() {
-		c.board = &board{memory: memory, slots: mpi.FromBytes[[2]slot](memory[:size])}
+		c.board = &board{memory: memory, slots: raw.Values[[2]slot](memory[:size])}
 	} else if memory != nil {
 		_ = unix.SysvShmDetach(memory) // it cannot fail for memory that is attached
 	}
@@ -86,7 +86,7 @@ func createSegment(size, key int) (id int, memory []byte) {
 	if err != nil {
 		return -1, nil
 	}
-	mpi.FromBytes[int](memory[size:])[0] = key
+	raw.Values[int](memory[size:])[0] = key
 	return id, memory
 }
 
@@ -96,7 +96,7 @@ func attachSegment(id, size, key int) []byte {
 	if err != nil {
 		return nil
 	}
-	if len(memory) < size+8 || mpi.FromBytes[int](memory[size:])[0] != key {
+	if len(memory) < size+8 || raw.Values[int](memory[size:])[0] != key {
 		_ = unix.SysvShmDetach(memory)
 		return nil
 	}

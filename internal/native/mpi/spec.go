@@ -37,19 +37,6 @@ func (b Buffer) CountOf(size int) int { return size / datatypes[b.Type].size }
 // Addr returns the address of the first byte.
 func (b Buffer) Addr() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b.Bytes))) }
 
-// AsBytes returns the memory of a slice, whose elements must hold no pointers.
-func AsBytes[T any](s []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), uintptr(len(s))*unsafe.Sizeof(*new(T)))
-}
-
-// FromBytes undoes AsBytes. The memory must be aligned for T.
-func FromBytes[T any](b []byte) []T {
-	if len(b) == 0 {
-		return []T{}
-	}
-	return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), uintptr(len(b))/unsafe.Sizeof(*new(T)))
-}
-
 // Kind is what an Operation does.
 type Kind int
 
@@ -60,6 +47,7 @@ const (
 	Reduce        Kind = C.TA_REDUCE         // Op, Peer; Receive at the root, and Send elsewhere
 	Allreduce     Kind = C.TA_ALLREDUCE      // Receive, Op
 	ReduceScatter Kind = C.TA_REDUCE_SCATTER // Send, Receive, Op, Counts
+	Allgather     Kind = C.TA_ALLGATHER      // Send, Receive
 	Allgatherv    Kind = C.TA_ALLGATHERV     // Send, Receive, Counts, Offsets
 	Gatherv       Kind = C.TA_GATHERV        // Send, Peer; at the root also Receive, Counts, Offsets
 	Send          Kind = C.TA_SEND           // Send, Peer, Tag
@@ -71,7 +59,7 @@ const (
 
 var kindNames = [...]string{
 	Barrier: "MPI's barrier", Broadcast: "MPI's broadcast", Reduce: "MPI's reduce", Allreduce: "MPI's allreduce",
-	ReduceScatter: "MPI's reduce-scatter", Allgatherv: "MPI's allgatherv", Gatherv: "MPI's gatherv",
+	ReduceScatter: "MPI's reduce-scatter", Allgather: "MPI's allgather", Allgatherv: "MPI's allgatherv", Gatherv: "MPI's gatherv",
 	Send: "MPI_Isend", Receive: "MPI_Imrecv", PostedReceive: "MPI_Irecv",
 }
 
