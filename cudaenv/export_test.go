@@ -13,7 +13,7 @@ import (
 )
 
 // SetTimeout shortens the deadline without putting start-up at risk.
-func (e *Env) SetTimeout(timeout time.Duration) { e.settings.Timeout = timeout }
+func (e *Env) SetTimeout(timeout time.Duration) { e.job.Settings.Timeout = timeout }
 
 // Sources returns sources like those that the device's pools draw on, by name. Exchange must not be used afterwards.
 func (d *Device) Sources(t testing.TB, expandable bool) map[string]umpool.Source {
