@@ -3,7 +3,7 @@ package clique
 import (
 	"reflect"
 
-	"github.com/taenv/taenv/internal/comm"
+	"github.com/taenv/taenv/internal/comm/kind"
 )
 
 // Element is any type that a clique can reduce. Complex numbers take only Sum and Average.
@@ -23,19 +23,19 @@ type Reduction int
 
 // The reductions. Average is the sum divided by the number of members, which for integers drops the remainder.
 const (
-	Sum     = Reduction(comm.Sum)
-	Product = Reduction(comm.Product)
-	Min     = Reduction(comm.Min)
-	Max     = Reduction(comm.Max)
-	Average = Reduction(comm.Average)
+	Sum     = Reduction(kind.Sum)
+	Product = Reduction(kind.Product)
+	Min     = Reduction(kind.Min)
+	Max     = Reduction(kind.Max)
+	Average = Reduction(kind.Average)
 )
 
-func elementOf[T Element]() comm.Element {
+func elementOf[T Element]() kind.Element {
 	switch any((*T)(nil)).(type) {
 	case *Float16:
-		return comm.Float16
+		return kind.Float16
 	case *BFloat16:
-		return comm.BFloat16
+		return kind.BFloat16
 	}
-	return comm.Element(reflect.TypeFor[T]().Kind())
+	return kind.Element(reflect.TypeFor[T]().Kind())
 }

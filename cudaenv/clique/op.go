@@ -3,6 +3,7 @@ package clique
 import (
 	"github.com/taenv/taenv/cudaenv"
 	"github.com/taenv/taenv/internal/comm"
+	"github.com/taenv/taenv/internal/comm/kind"
 	"github.com/taenv/taenv/internal/device/order"
 )
 
@@ -10,51 +11,51 @@ import (
 // The members must agree on lengths and element types, which NCCL does not check.
 type Op comm.Op
 
-func move[T any](kind comm.Kind, dst, src *cudaenv.Buffer[T], peer DeviceID) Op {
-	return Op(comm.NewOp(comm.Step{Kind: kind, Dst: (*order.Buffer)(dst), Src: (*order.Buffer)(src), Peer: int(peer)}))
+func move[T any](what kind.Kind, dst, src *cudaenv.Buffer[T], peer DeviceID) Op {
+	return Op(comm.NewOp(comm.Step{Kind: what, Dst: (*order.Buffer)(dst), Src: (*order.Buffer)(src), Peer: int(peer)}))
 }
 
-func reduce[T Element](kind comm.Kind, dst, src *cudaenv.Buffer[T], how Reduction, root DeviceID) Op {
+func reduce[T Element](what kind.Kind, dst, src *cudaenv.Buffer[T], how Reduction, root DeviceID) Op {
 	return Op(comm.NewOp(comm.Step{
-		Kind: kind, Dst: (*order.Buffer)(dst), Src: (*order.Buffer)(src), Peer: int(root), Element: elementOf[T](), Reduction: comm.Reduction(how),
+		Kind: what, Dst: (*order.Buffer)(dst), Src: (*order.Buffer)(src), Peer: int(root), Element: elementOf[T](), Reduction: kind.Reduction(how),
 	}))
 }
 
 // AllReduce sets each element of dst to its combination over every member's src, which may be dst itself.
 func AllReduce[T Element](dst, src *cudaenv.Buffer[T], how Reduction) Op {
-	return reduce(comm.AllReduce, dst, src, how, 0)
+	return reduce(kind.AllReduce, dst, src, how, 0)
 }
 
 // Reduce is AllReduce with a result only on the root. The other members' dst is ignored, and may be nil.
 func Reduce[T Element](dst, src *cudaenv.Buffer[T], how Reduction, root DeviceID) Op {
-	return reduce(comm.Reduce, dst, src, how, root)
+	return reduce(kind.Reduce, dst, src, how, root)
 }
 
 // ReduceScatter combines every member's src as AllReduce does, cuts the result into equal parts, and puts one in each
 // member's dst, in the order of Members. dst may be this member's own slice of src.
 func ReduceScatter[T Element](dst, src *cudaenv.Buffer[T], how Reduction) Op {
-	return reduce(comm.ReduceScatter, dst, src, how, 0)
+	return reduce(kind.ReduceScatter, dst, src, how, 0)
 }
 
 // Broadcast copies the root's buffer into every other member's.
 func Broadcast[T any](buf *cudaenv.Buffer[T], root DeviceID) Op {
-	return move(comm.Broadcast, buf, buf, root)
+	return move(kind.Broadcast, buf, buf, root)
 }
 
 // AllGather fills dst with every member's src, in the order of Members. src may be this member's own slice of dst.
 func AllGather[T any](dst, src *cudaenv.Buffer[T]) Op {
-	return move(comm.AllGather, dst, src, 0)
+	return move(kind.AllGather, dst, src, 0)
 }
 
 // Send sends src to a member. It holds up its stream until that member runs the matching Receive, so members that both
 // send and receive must give both to one Queue.
 func Send[T any](src *cudaenv.Buffer[T], to DeviceID) Op {
-	return move(comm.Send, src, src, to)
+	return move(kind.Send, src, src, to)
 }
 
 // Receive fills dst from a member's Send of the same length.
 func Receive[T any](dst *cudaenv.Buffer[T], from DeviceID) Op {
-	return move(comm.Receive, dst, dst, from)
+	return move(kind.Receive, dst, dst, from)
 }
 
 // AllToAll sends src[i] to member i of Members, and fills dst[i] from that member. The parts may differ in length, and

@@ -4,6 +4,7 @@ package closed
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 // Err is the ErrClosed of every public package, so errors.Is finds it under any of those names. It ends a sentence such as
@@ -27,4 +28,11 @@ func Wait(ctx context.Context, channel <-chan struct{}) bool {
 	case <-ctx.Done():
 	}
 	return Is(channel)
+}
+
+// Within is Wait for a limited time.
+func Within(limit time.Duration, channel <-chan struct{}) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return Wait(ctx, channel)
 }

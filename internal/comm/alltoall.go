@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/taenv/taenv/internal/comm/kind"
 	"github.com/taenv/taenv/internal/device/order"
 )
 
@@ -64,7 +65,7 @@ func (p *Plan) addAllToAll(all *parts) error {
 		return fmt.Errorf("this member sends itself src[%d], of %d elements, and dst[%[1]d] has %[3]d", p.Own, src[p.Own].Len(), dst[p.Own].Len())
 	}
 	for peer := range dst {
-		p.Steps = append(p.Steps, Step{Kind: Send, Dst: src[peer], Src: src[peer], Peer: peer}, Step{Kind: Receive, Dst: dst[peer], Src: dst[peer], Peer: peer})
+		p.Steps = append(p.Steps, Step{Kind: kind.Send, Dst: src[peer], Src: src[peer], Peer: peer}, Step{Kind: kind.Receive, Dst: dst[peer], Src: dst[peer], Peer: peer})
 		p.Buffers = append(p.Buffers, dst[peer], src[peer])
 	}
 	return nil

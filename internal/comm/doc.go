@@ -1,9 +1,9 @@
 // Package comm moves GPU buffers between ranks.
 //
-// This package says what is to be done, whatever carries it. An [Op] is one operation among the members of a clique. A [Plan]
-// checks a group of them for one member, and gives the steps that it must perform.
+// This package says what is to be done, whatever carries it. An [Op] is one operation among the members of a clique, and
+// package kind names what it may be. A [Plan] checks a group of them for one member, and gives the steps that it must perform.
 //
-// The packages below it are the transports, which do the moving:
+// The other packages below it are the transports, which do the moving:
 //
 //   - nccl queues a plan's steps on a stream through NCCL, and holds them to a deadline.
 //   - exchange moves buffers between pairs of ranks while the caller waits, through pinned memory and MPI.

@@ -6,8 +6,27 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/taenv/taenv/internal/comm/kind"
 	"github.com/taenv/taenv/internal/device/order"
 )
+
+// Step is an operation on two buffers, which may be one.
+type Step struct {
+	Kind      kind.Kind
+	Dst, Src  *order.Buffer
+	Element   kind.Element // only where Kind reduces, as is the next
+	Reduction kind.Reduction
+	Peer      int // or the root. In an Op it is a device of the job, and in a Plan that device's place among the members.
+}
+
+// Op is an operation as the program has described it. It is one step, or an all-to-all.
+type Op struct {
+	step  Step
+	parts *parts
+}
+
+// NewOp returns the operation of one step.
+func NewOp(step Step) Op { return Op{step: step} }
 
 // Plan is what one member must do for a group of operations. It keeps its memory from one group to the next.
 type Plan struct {
@@ -35,13 +54,13 @@ func (p *Plan) Set(ops []Op) (err error) {
 }
 
 func (p *Plan) add(s Step) error {
-	if device := s.Peer; s.Kind.hasPeer() {
+	if device := s.Peer; s.Kind.HasPeer() {
 		var isMember bool
 		if s.Peer, isMember = slices.BinarySearch(p.Members, device); !isMember {
 			return fmt.Errorf("device %d is not a member", device)
 		}
 	}
-	if s.Kind == Reduce && s.Peer != p.Own {
+	if s.Kind == kind.Reduce && s.Peer != p.Own {
 		s.Dst = s.Src // nothing is written there
 	}
 	if s.Dst == nil || s.Src == nil {
@@ -51,7 +70,7 @@ func (p *Plan) add(s Step) error {
 		return err
 	}
 	// A collective in place among one member changes nothing.
-	if len(p.Members) > 1 || s.Dst.Addr() != s.Src.Addr() || s.Kind == Send || s.Kind == Receive {
+	if len(p.Members) > 1 || s.Dst.Addr() != s.Src.Addr() || s.Kind == kind.Send || s.Kind == kind.Receive {
 		p.Steps = append(p.Steps, s)
 	}
 	if p.Buffers = append(p.Buffers, s.Dst); s.Src != s.Dst {
@@ -62,9 +81,9 @@ func (p *Plan) add(s Step) error {
 
 func (p *Plan) checkLengths(s *Step) error {
 	switch s.Kind {
-	case AllGather:
+	case kind.AllGather:
 		return checkPart(s.Dst, s.Src, "destination", "source", len(p.Members), p.Own)
-	case ReduceScatter:
+	case kind.ReduceScatter:
 		return checkPart(s.Src, s.Dst, "source", "destination", len(p.Members), p.Own)
 	}
 	return checkPart(s.Dst, s.Src, "destination", "source", 1, 0)
@@ -84,9 +103,9 @@ func checkPart(whole, part *order.Buffer, wholeName, partName string, n, index i
 
 func (s *Step) checkReduction() error {
 	switch {
-	case s.Reduction < Sum || s.Reduction > Average:
+	case s.Reduction < kind.Sum || s.Reduction > kind.Average:
 		return fmt.Errorf("reduction %d is not Sum, Product, Min, Max or Average", s.Reduction)
-	case s.Element.IsComplex() && s.Reduction != Sum && s.Reduction != Average:
+	case s.Element.IsComplex() && s.Reduction != kind.Sum && s.Reduction != kind.Average:
 		return errors.New("complex numbers take only Sum and Average, because NCCL reduces their two parts separately")
 	}
 	return nil

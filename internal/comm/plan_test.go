@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/taenv/taenv/internal/comm/kind"
 	"github.com/taenv/taenv/internal/device/backend"
 	"github.com/taenv/taenv/internal/device/order"
 )
@@ -23,12 +24,12 @@ func TestAPlanNamesPeersByTheirPlace(t *testing.T) {
 	p, x, whole := secondOfThree(), at(0x100, 2), at(0x200, 6)
 	ownPart := new(whole.Slice(2, 4))
 	require.NoError(t, p.Set([]Op{
-		NewOp(Step{Kind: Send, Dst: x, Src: x, Peer: 9}),
-		NewOp(Step{Kind: Reduce, Src: x, Peer: 2}),
-		NewOp(Step{Kind: AllGather, Dst: whole, Src: ownPart}),
+		NewOp(Step{Kind: kind.Send, Dst: x, Src: x, Peer: 9}),
+		NewOp(Step{Kind: kind.Reduce, Src: x, Peer: 2}),
+		NewOp(Step{Kind: kind.AllGather, Dst: whole, Src: ownPart}),
 	}))
 	assert.Equal(t, []Step{
-		{Kind: Send, Dst: x, Src: x, Peer: 2}, {Kind: Reduce, Dst: x, Src: x, Peer: 0}, {Kind: AllGather, Dst: whole, Src: ownPart},
+		{Kind: kind.Send, Dst: x, Src: x, Peer: 2}, {Kind: kind.Reduce, Dst: x, Src: x, Peer: 0}, {Kind: kind.AllGather, Dst: whole, Src: ownPart},
 	}, p.Steps)
 	assert.Equal(t, []*order.Buffer{x, x, whole, ownPart}, p.Buffers)
 
@@ -39,7 +40,7 @@ func TestAPlanNamesPeersByTheirPlace(t *testing.T) {
 
 func TestACollectiveInPlaceAmongOneMemberHasNoStep(t *testing.T) {
 	p, x := &Plan{Members: []int{7}}, at(0x100, 2)
-	require.NoError(t, p.Set([]Op{NewOp(Step{Kind: AllReduce, Dst: x, Src: x})}))
+	require.NoError(t, p.Set([]Op{NewOp(Step{Kind: kind.AllReduce, Dst: x, Src: x})}))
 	assert.Empty(t, p.Steps)
 	assert.Equal(t, []*order.Buffer{x}, p.Buffers, "a freed buffer must still be refused")
 }
@@ -51,7 +52,7 @@ func TestAnAllToAllIsASendAndAReceiveForEachMember(t *testing.T) {
 	require.Len(t, p.Steps, 6)
 	for peer := range 3 {
 		assert.Equal(t, []Step{
-			{Kind: Send, Dst: src[peer], Src: src[peer], Peer: peer}, {Kind: Receive, Dst: dst[peer], Src: dst[peer], Peer: peer},
+			{Kind: kind.Send, Dst: src[peer], Src: src[peer], Peer: peer}, {Kind: kind.Receive, Dst: dst[peer], Src: dst[peer], Peer: peer},
 		}, p.Steps[2*peer:2*peer+2])
 	}
 }
@@ -60,16 +61,16 @@ func TestBadOperationsAreRefused(t *testing.T) {
 	x, whole := at(0x100, 2), at(0x200, 6)
 	for want, op := range map[string]Op{
 		"no buffer":                     {},
-		"device 1 is not a member":      NewOp(Step{Kind: Broadcast, Dst: x, Src: x, Peer: 1}),
-		"has 6 elements, and needs 2":   NewOp(Step{Kind: AllReduce, Dst: whole, Src: x}),
-		"this member's own part":        NewOp(Step{Kind: ReduceScatter, Dst: new(whole.Slice(0, 2)), Src: whole}),
-		"reduction 5 is not":            NewOp(Step{Kind: AllReduce, Dst: x, Src: x, Reduction: Average + 1}),
-		"complex numbers take only Sum": NewOp(Step{Kind: AllReduce, Dst: x, Src: x, Element: Element(reflect.Complex64), Reduction: Max}),
+		"device 1 is not a member":      NewOp(Step{Kind: kind.Broadcast, Dst: x, Src: x, Peer: 1}),
+		"has 6 elements, and needs 2":   NewOp(Step{Kind: kind.AllReduce, Dst: whole, Src: x}),
+		"this member's own part":        NewOp(Step{Kind: kind.ReduceScatter, Dst: new(whole.Slice(0, 2)), Src: whole}),
+		"reduction 5 is not":            NewOp(Step{Kind: kind.AllReduce, Dst: x, Src: x, Reduction: kind.Average + 1}),
+		"complex numbers take only Sum": NewOp(Step{Kind: kind.AllReduce, Dst: x, Src: x, Element: kind.Element(reflect.Complex64), Reduction: kind.Max}),
 		"a part is nil":                 AllToAll([]*order.Buffer{nil}, nil),
 		"src[0] overlaps dst[0]":        AllToAll([]*order.Buffer{at(0x104, 1)}, []*order.Buffer{x}),
 		"each needs 3":                  AllToAll([]*order.Buffer{whole}, []*order.Buffer{x}),
 	} {
-		err := secondOfThree().Set([]Op{NewOp(Step{Kind: AllReduce, Dst: x, Src: x}), op})
+		err := secondOfThree().Set([]Op{NewOp(Step{Kind: kind.AllReduce, Dst: x, Src: x}), op})
 		assert.ErrorContains(t, err, "operation 2: ")
 		assert.ErrorContains(t, err, want)
 	}

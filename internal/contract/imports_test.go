@@ -64,7 +64,7 @@ var layers = [][]string{
 	{"devmap", "umpool"},
 	{"internal/launcher"},
 	{"internal/cpuset", "internal/localsocket", "internal/outfile"},
-	{"cudaenv/report", "internal/cgroup", "internal/closed", "internal/deadline", "internal/exitstatus", "internal/procfs", "internal/raw", "internal/text", "internal/warning"},
+	{"cudaenv/report", "internal/cgroup", "internal/closed", "internal/comm/kind", "internal/deadline", "internal/exitstatus", "internal/procfs", "internal/raw", "internal/text", "internal/warning"},
 }
 
 // layerOf returns the line and the entry that cover a package. Lower lines come first, for the sake of cudaenv/report.

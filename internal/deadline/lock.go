@@ -14,13 +14,21 @@ func (l Lock) Lock() { l <- struct{}{} }
 // Unlock releases the lock.
 func (l Lock) Unlock() { <-l }
 
-// LockUnless takes the lock and reports true, unless ctx ends or stop is closed while another holds it. A lock that is
-// free is always taken. stop may be nil.
-func (l Lock) LockUnless(ctx context.Context, stop <-chan struct{}) bool {
+// TryLock takes the lock if it is free, and reports whether it did.
+func (l Lock) TryLock() bool {
 	select {
 	case l <- struct{}{}:
 		return true
 	default:
+		return false
+	}
+}
+
+// LockUnless takes the lock and reports true, unless ctx ends or stop is closed while another holds it. A lock that is
+// free is always taken. stop may be nil.
+func (l Lock) LockUnless(ctx context.Context, stop <-chan struct{}) bool {
+	if l.TryLock() {
+		return true
 	}
 	select {
 	case l <- struct{}{}:

@@ -72,12 +72,18 @@ func (p Process) Executable() string {
 
 // Variables returns a look-up in the environment with which the process was started, and whether that can be read.
 func (p Process) Variables() (lookUp func(name string) string, ok bool) {
-	all := "\x00" + p.Read("environ")
+	all := p.Read("environ")
+	return LookUpIn(all), all != ""
+}
+
+// LookUpIn returns a look-up in variables that are written NAME=value, with zero bytes between them.
+func LookUpIn(all string) func(name string) string {
+	all = "\x00" + all
 	return func(name string) string {
 		_, rest, _ := strings.Cut(all, "\x00"+name+"=")
 		value, _, _ := strings.Cut(rest, "\x00")
 		return value
-	}, len(all) > 1
+	}
 }
 
 // maxAncestors ends a walk up the tree even if process ids are reused during it.

@@ -101,14 +101,7 @@ func (j *Job) lock(ctx context.Context) error {
 }
 
 // tryLock is lock without the wait.
-func (j *Job) tryLock() bool {
-	select {
-	case j.calls <- struct{}{}:
-		return true
-	default:
-		return j.calls == nil
-	}
-}
+func (j *Job) tryLock() bool { return j.calls == nil || j.calls.TryLock() }
 
 func (j *Job) unlock() {
 	if j.calls != nil {

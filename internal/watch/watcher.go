@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/node/discover"
 	"github.com/taenv/taenv/internal/node/mps"
+	"github.com/taenv/taenv/internal/procfs"
 )
 
 const (
@@ -73,29 +75,21 @@ func (w *Watcher) Start(helper int) {
 // Stop is for when the program has ended. If the driver has not answered yet, it waits a moment for that.
 func (w *Watcher) Stop() {
 	close(w.exited)
-	defer close(w.stopped)
-	select {
-	case <-w.sampled:
-	case <-time.After(firstSamplePatience):
-	}
+	closed.Within(firstSamplePatience, w.sampled)
+	close(w.stopped)
 }
 
 // beginGPUs takes the first readings, or why there will be none.
 func (w *Watcher) beginGPUs(readings []gpuReading, err error) {
 	defer close(w.sampled)
-	select {
-	case <-w.exited:
-		if err == nil && time.Since(w.start) > quickestContext {
-			w.setNotSampled("the program ended before the driver gave its first answer")
-			return
-		}
-	default:
-	}
-	if err != nil {
+	switch {
+	case err != nil:
 		w.setNotSampled(err.Error())
-		return
+	case closed.Is(w.exited) && time.Since(w.start) > quickestContext:
+		w.setNotSampled("the program ended before the driver gave its first answer")
+	default:
+		w.addGPUs(readings)
 	}
-	w.addGPUs(readings)
 }
 
 func (w *Watcher) setNotSampled(why string) {
@@ -191,18 +185,8 @@ func (w *Watcher) figures(ran time.Duration) report.Rank {
 	for i := range rank.Devices {
 		g, d := &w.gpus[i], &rank.Devices[i]
 		if g.fill(d); g.underMPS || w.underMPS {
-			d.LimitBytes = mps.MemoryLimit(w.getenv, i, d.UUID)
+			d.LimitBytes = mps.MemoryLimit(procfs.LookUpIn(strings.Join(w.cfg.Env, "\x00")), i, d.UUID)
 		}
 	}
 	return rank
-}
-
-// getenv looks up a variable of the program's.
-func (w *Watcher) getenv(name string) string {
-	for _, pair := range w.cfg.Env {
-		if value, found := strings.CutPrefix(pair, name+"="); found {
-			return value
-		}
-	}
-	return ""
 }

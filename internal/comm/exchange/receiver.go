@@ -104,7 +104,7 @@ func (r *receiver) finishReading() bool {
 		return false
 	}
 	recalled := r.mapping.Recalled()
-	if r.offer.copied.Err() == nil { // otherwise the copy may yet run, so the slab stays mapped until the device is closed
+	if r.offer.copied.Err == nil { // otherwise the copy may yet run, so the slab stays mapped until the device is closed
 		r.mapping.Return()
 	}
 	if r.mapping = nil; recalled && r.err == nil {
@@ -187,7 +187,7 @@ func (r *receiver) giveUp(cause error) *mpi.Operation {
 			if stream.WaitMark(context.Background(), mark) == nil {
 				mapping.Return()
 			}
-		}(r.mapping, r.copyStream(), r.offer.copied.Mark())
+		}(r.mapping, r.copyStream(), r.offer.copied.Mark)
 	}
 	r.begun = r.begun || r.offer.message != nil && !r.offer.message.Unmatched()
 	if !r.offered || r.answered {

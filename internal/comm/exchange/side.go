@@ -64,7 +64,7 @@ func (c *common) mayStart() bool {
 	over := true
 	for i := range c.queued {
 		over = c.call.reached(&c.queued[i]) && over
-		c.fail(c.queued[i].Err())
+		c.fail(c.queued[i].Err)
 	}
 	return over
 }
@@ -101,7 +101,7 @@ func (c *common) settled(op **mpi.Operation) bool {
 // copyDone reports whether the parcel's copy is over. Its failure goes to err.
 func (c *common) copyDone(p *parcel) bool {
 	over := c.call.reached(&p.copied)
-	c.fail(p.copied.Err())
+	c.fail(p.copied.Err)
 	return over
 }
 

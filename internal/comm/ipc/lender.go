@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/localsocket"
 	"github.com/taenv/taenv/internal/native/cuda"
 	"github.com/taenv/taenv/umpool"
@@ -62,7 +63,7 @@ func NewLender(source umpool.Source, driver Driver) *Lender {
 func (l *Lender) Acquire(size int64) (uintptr, error) {
 	due := l.pending()
 	addr, err := l.source.Acquire(size)
-	if err != nil && due != nil && await(due) {
+	if err != nil && due != nil && closed.Within(patience, due) {
 		addr, err = l.source.Acquire(size)
 	}
 	if err == nil && size >= smallestSlab {
@@ -108,7 +109,7 @@ func (l *Lender) Release(addr uintptr, size int64) error {
 	due := make(chan struct{})
 	l.noneDue = due
 	l.mu.Unlock()
-	await(due)
+	closed.Within(patience, due)
 	return nil
 }
 
@@ -117,15 +118,6 @@ func (l *Lender) pending() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.noneDue
-}
-
-func await(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	case <-time.After(patience):
-		return false
-	}
 }
 
 // Lend lets other processes read the memory at addr, until its slab is recalled or released.
@@ -245,7 +237,7 @@ func (l *Lender) Close(release func() error) error {
 	if listener != nil {
 		_ = listener.Close() // an abstract socket leaves nothing behind
 	}
-	if due != nil && !await(due) {
+	if due != nil && !closed.Within(patience, due) {
 		go func() {
 			<-due
 			_ = release() // nobody is left to tell

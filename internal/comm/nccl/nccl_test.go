@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taenv/taenv/internal/comm"
+	"github.com/taenv/taenv/internal/comm/kind"
 	"github.com/taenv/taenv/internal/device/backend"
 	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/native/dl"
@@ -26,12 +27,12 @@ func TestStepsAreCountedAsNCCLCountsThem(t *testing.T) {
 		return new(new(order.Device).Foreign(backend.DeviceOnly, 0x100, length, elementSize))
 	}
 	whole, part := buffer(6, 16), buffer(2, 16)
-	assert.Equal(t, library.Op{Kind: library.AllGather, Dst: 0x100, Src: 0x100, Count: 32, Type: library.Uint8},
-		translate(&comm.Step{Kind: comm.AllGather, Dst: whole, Src: part}))
-	assert.Equal(t, library.Op{Kind: library.ReduceScatter, Dst: 0x100, Src: 0x100, Count: 4, Type: library.Float64, Reduction: library.Average},
-		translate(&comm.Step{Kind: comm.ReduceScatter, Dst: part, Src: whole, Element: comm.Element(reflect.Complex128), Reduction: comm.Average}))
-	assert.Equal(t, library.Op{Kind: library.Reduce, Dst: 0x100, Src: 0x100, Count: 3, Type: library.BFloat16, Reduction: library.Min, Peer: 2},
-		translate(&comm.Step{Kind: comm.Reduce, Dst: buffer(3, 2), Src: buffer(3, 2), Element: comm.BFloat16, Reduction: comm.Min, Peer: 2}))
+	assert.Equal(t, library.Op{Kind: kind.AllGather, Dst: 0x100, Src: 0x100, Count: 32, Element: kind.Element(reflect.Uint8)},
+		translate(&comm.Step{Kind: kind.AllGather, Dst: whole, Src: part}))
+	assert.Equal(t, library.Op{Kind: kind.ReduceScatter, Dst: 0x100, Src: 0x100, Count: 2, Element: kind.Element(reflect.Complex128), Reduction: kind.Average},
+		translate(&comm.Step{Kind: kind.ReduceScatter, Dst: part, Src: whole, Element: kind.Element(reflect.Complex128), Reduction: kind.Average}))
+	assert.Equal(t, library.Op{Kind: kind.Reduce, Dst: 0x100, Src: 0x100, Count: 3, Element: kind.BFloat16, Reduction: kind.Min, Peer: 2},
+		translate(&comm.Step{Kind: kind.Reduce, Dst: buffer(3, 2), Src: buffer(3, 2), Element: kind.BFloat16, Reduction: kind.Min, Peer: 2}))
 }
 
 // alone returns a working clique of one member, and a function that closes it.
@@ -54,7 +55,7 @@ func TestAnAbortEndsTheCliqueAndItsGraphs(t *testing.T) {
 	d := devices.Open(t, true, nil)
 	c, closeIt := alone(t, d)
 	s, dst, src := d.ComputeStreams()[0], devices.Bytes(t, d, backend.Pinned, 2), devices.Bytes(t, d, backend.Pinned, 2)
-	gather := []comm.Op{comm.NewOp(comm.Step{Kind: comm.AllGather, Dst: dst, Src: src})}
+	gather := []comm.Op{comm.NewOp(comm.Step{Kind: kind.AllGather, Dst: dst, Src: src})}
 	g, err := d.Capture(func(s *order.Stream) error { return c.Queue(t.Context(), s, gather) })
 	require.NoError(t, err)
 	copy(devices.Contents(src), "ab")

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/comm"
+	"github.com/taenv/taenv/internal/comm/kind"
 	"github.com/taenv/taenv/internal/device/order"
 	library "github.com/taenv/taenv/internal/native/nccl"
 )
@@ -67,6 +69,15 @@ func (m *member) queue(ctx context.Context, s *order.Stream, ops []comm.Op) erro
 		err = m.endCall(q, m.comm.Queue(s.Handle(), &m.group, q.bracket))
 	}
 	return cmp.Or(err, s.End(m.plan.Buffers))
+}
+
+// translate returns a step as NCCL takes it. What is only moved goes as bytes.
+func translate(s *comm.Step) library.Op {
+	op := library.Op{Kind: s.Kind, Dst: s.Dst.Addr(), Src: s.Src.Addr(), Peer: s.Peer, Count: s.Src.Size(), Element: kind.Element(reflect.Uint8)}
+	if s.Kind.Reduces() {
+		op.Count, op.Element, op.Reduction = int64(s.Dst.Len()), s.Element, s.Reduction
+	}
+	return op
 }
 
 // Enclose runs fn, which queues work of the clique's on s, and watches that work as it would a group. The device's

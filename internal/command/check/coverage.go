@@ -18,7 +18,7 @@ const coverageName = "coverage"
 // that can take no context, so if every GPU was asked for, that is a failure.
 func coverage(tested []string, everyGPU bool) test {
 	return test{name: coverageName, needsGPU: true, run: func(context.Context, *cudaenv.Device) (string, float64, error) {
-		visible, err := visibleGPUs()
+		visible, err := cuda.Devices()
 		if err != nil {
 			return "", 0, err
 		}
@@ -45,13 +45,4 @@ func coverage(tested []string, everyGPU bool) test {
 		}
 		return "every visible GPU was tested", 0, nil
 	}}
-}
-
-// visibleGPUs returns the driver's devices, by ordinal.
-func visibleGPUs() ([]cuda.Device, error) {
-	driver, err := cuda.Load()
-	if err != nil {
-		return nil, err
-	}
-	return driver.Devices()
 }

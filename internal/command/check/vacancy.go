@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/taenv/taenv/cudaenv"
+	"github.com/taenv/taenv/internal/device/backend"
+	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/native/nvprobe"
 	"github.com/taenv/taenv/internal/node/mps"
 	"github.com/taenv/taenv/internal/reporting/phrase"
@@ -99,8 +101,8 @@ func describe(p nvprobe.Process) string {
 
 // memoryInUse returns what all processes hold on a device, or 0 where no figure would mean that.
 func memoryInUse(d *cudaenv.Device) (int64, error) {
-	if integrated, err := isIntegrated(d.Info().Ordinal); integrated || err != nil {
-		return 0, err // its memory is the host's, which every program uses
+	if _, properties := backend.CUDA((*order.Device)(d).Backend()); properties.Integrated {
+		return 0, nil // its memory is the host's, which every program uses
 	}
 	if device, found := nvprobe.Find(d.Info().UUID); found {
 		if total, free := device.Memory(); free >= 0 {
@@ -112,13 +114,4 @@ func memoryInUse(d *cudaenv.Device) (int64, error) {
 	}
 	free, total, err := d.Memory()
 	return total - free, err
-}
-
-func isIntegrated(ordinal int) (bool, error) {
-	devices, err := visibleGPUs()
-	if err != nil {
-		return false, err
-	}
-	properties, err := devices[ordinal].Properties()
-	return properties.Integrated, err
 }

@@ -129,7 +129,7 @@ func (b *Buffer) AppendUnfinished(points []Point) []Point {
 	for _, u := range b.uses {
 		if u.pending() {
 			u.stream.queue.BeforeWait()
-			points = append(points, Point{stream: u.stream, mark: u.mark})
+			points = append(points, Point{stream: u.stream, Mark: u.mark})
 		}
 	}
 	return points

@@ -124,7 +124,7 @@ func (t *transfer) begin(ctx context.Context, s *slot, offset int64) (err error)
 	t.started.Store(true)
 	end, err := t.stream.QueueCopy(backend.OneRow(to, from, size), backend.AnyRoute)
 	end.Fence()
-	s.mark = end.Mark()
+	s.mark = end.Mark
 	return err
 }
 

@@ -20,7 +20,7 @@ func devices(t *testing.T) []cuda.Device {
 	driver, err := cuda.Load()
 	require.NoError(t, err)
 	require.NoError(t, driver.Init())
-	all, err := driver.Devices()
+	all, err := cuda.Devices()
 	require.NoError(t, err)
 	return all
 }

@@ -34,8 +34,8 @@ type Properties struct {
 	ConcurrentManagedAccess bool
 }
 
-// Devices lists the visible devices by ordinal. It needs Init, and creates no context.
-func (d *Driver) Devices() ([]Device, error) {
+// Devices lists the visible devices by ordinal. It needs Load and Init, and creates no context.
+func Devices() ([]Device, error) {
 	var count C.int
 	if err := check("cuDeviceGetCount", C.ta_cuDeviceGetCount(0, &count)); err != nil {
 		return nil, err

@@ -2,57 +2,34 @@ package nccl
 
 // #include "shim.h"
 import "C"
+import (
+	"reflect"
 
-// Kind names an operation.
-type Kind uint32
-
-// The operations.
-const (
-	AllReduce     Kind = C.TA_ALL_REDUCE
-	Reduce        Kind = C.TA_REDUCE
-	ReduceScatter Kind = C.TA_REDUCE_SCATTER
-	Broadcast     Kind = C.TA_BROADCAST
-	AllGather     Kind = C.TA_ALL_GATHER
-	Send          Kind = C.TA_SEND
-	Receive       Kind = C.TA_RECEIVE
+	"github.com/taenv/taenv/internal/comm/kind"
 )
 
-// Type is an ncclDataType_t.
-type Type uint32
-
-// The element types.
-const (
-	Int8     Type = C.ncclInt8
-	Uint8    Type = C.ncclUint8
-	Int32    Type = C.ncclInt32
-	Uint32   Type = C.ncclUint32
-	Int64    Type = C.ncclInt64
-	Uint64   Type = C.ncclUint64
-	Float16  Type = C.ncclFloat16
-	BFloat16 Type = C.ncclBfloat16
-	Float32  Type = C.ncclFloat32
-	Float64  Type = C.ncclFloat64
-)
-
-// Reduction is an ncclRedOp_t.
-type Reduction uint32
-
-// The reductions.
-const (
-	Sum     Reduction = C.ncclSum
-	Product Reduction = C.ncclProd
-	Max     Reduction = C.ncclMax
-	Min     Reduction = C.ncclMin
-	Average Reduction = C.ncclAvg
+// NCCL's names for those of package kind. It sees a complex number as two real ones.
+var (
+	kinds = [...]uint32{
+		kind.AllReduce: C.TA_ALL_REDUCE, kind.Reduce: C.TA_REDUCE, kind.ReduceScatter: C.TA_REDUCE_SCATTER,
+		kind.Broadcast: C.TA_BROADCAST, kind.AllGather: C.TA_ALL_GATHER, kind.Send: C.TA_SEND, kind.Receive: C.TA_RECEIVE,
+	}
+	reductions = [...]C.ncclRedOp_t{kind.Sum: C.ncclSum, kind.Product: C.ncclProd, kind.Min: C.ncclMin, kind.Max: C.ncclMax, kind.Average: C.ncclAvg}
+	numbers    = [...]C.ncclDataType_t{
+		reflect.Int8: C.ncclInt8, reflect.Int32: C.ncclInt32, reflect.Int64: C.ncclInt64,
+		reflect.Uint8: C.ncclUint8, reflect.Uint32: C.ncclUint32, reflect.Uint64: C.ncclUint64,
+		kind.Float16: C.ncclFloat16, kind.BFloat16: C.ncclBfloat16, reflect.Float32: C.ncclFloat32, reflect.Float64: C.ncclFloat64,
+		reflect.Complex64: C.ncclFloat32, reflect.Complex128: C.ncclFloat64,
+	}
 )
 
 // Op is one operation. Count is the elements of the shorter of its two buffers.
 type Op struct {
-	Kind      Kind
+	Kind      kind.Kind
 	Src, Dst  uintptr
-	Count     uintptr
-	Type      Type
-	Reduction Reduction
+	Count     int64
+	Element   kind.Element
+	Reduction kind.Reduction
 	Peer      int // or the root
 }
 
@@ -67,10 +44,13 @@ func (g *Group) Empty() bool { return len(g.ops) == 0 }
 
 // Add adds an operation, unless it has no elements.
 func (g *Group) Add(op Op) {
+	if op.Element.IsComplex() {
+		op.Count *= 2
+	}
 	if op.Count > 0 {
 		g.ops = append(g.ops, C.struct_ta_nccl_op{
-			kind: uint32(op.Kind), src: C.uintptr_t(op.Src), dst: C.uintptr_t(op.Dst), count: C.size_t(op.Count),
-			datatype: C.ncclDataType_t(op.Type), reduction: C.ncclRedOp_t(op.Reduction), peer: C.int(op.Peer),
+			kind: kinds[op.Kind], src: C.uintptr_t(op.Src), dst: C.uintptr_t(op.Dst), count: C.size_t(op.Count),
+			datatype: numbers[op.Element], reduction: reductions[op.Reduction], peer: C.int(op.Peer),
 		})
 	}
 }

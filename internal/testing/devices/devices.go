@@ -48,7 +48,7 @@ func openGPU(t testing.TB) backend.Device {
 	driver, err := cuda.Load()
 	require.NoError(t, err)
 	require.NoError(t, driver.Init())
-	gpus, err := driver.Devices()
+	gpus, err := cuda.Devices()
 	require.NoError(t, err)
 	properties, err := gpus[0].Properties()
 	require.NoError(t, err)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/taenv/taenv/cudaenv/report"
+	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/exitstatus"
 	"github.com/taenv/taenv/internal/reporting/store"
 	"github.com/taenv/taenv/internal/watch"
@@ -111,9 +112,7 @@ func (r *record) ended(status unix.WaitStatus) {
 	at := time.Now()
 	r.watcher.Stop()
 	r.setEnd(status, at)
-	select {
-	case <-r.saved:
-	case <-time.After(lastSavePatience):
+	if !closed.Within(lastSavePatience, r.saved) {
 		warn(fmt.Errorf("writing %q took more than %s", r.path, lastSavePatience))
 	}
 }

@@ -68,7 +68,7 @@ func Ask() (inventory discover.Inventory, err error) {
 		err = driver.Init()
 	}
 	if err == nil {
-		if inventory.Driver, err = driver.Devices(); err == nil && len(inventory.Driver) == 0 {
+		if inventory.Driver, err = cuda.Devices(); err == nil && len(inventory.Driver) == 0 {
 			err = cuda.ErrNoDevice
 		}
 	}

@@ -1,10 +1,8 @@
-package comm
+// Package kind names the kinds of operation, of reduction and of element. It imports nothing of taenv's, so that a library's own
+// package can translate these names.
+package kind
 
-import (
-	"reflect"
-
-	"github.com/taenv/taenv/internal/device/order"
-)
+import "reflect"
 
 // Kind names an operation. Package clique explains each.
 type Kind uint8
@@ -23,7 +21,8 @@ const (
 // Reduces reports whether the operation combines elements.
 func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == ReduceScatter }
 
-func (k Kind) hasPeer() bool { return k == Reduce || k == Broadcast || k == Send || k == Receive }
+// HasPeer reports whether the operation names a member, as its root or its other end.
+func (k Kind) HasPeer() bool { return k == Reduce || k == Broadcast || k == Send || k == Receive }
 
 // Reduction is a way of combining the elements of all members.
 type Reduction int
@@ -50,21 +49,3 @@ const (
 func (e Element) IsComplex() bool {
 	return e == Element(reflect.Complex64) || e == Element(reflect.Complex128)
 }
-
-// Step is an operation on two buffers, which may be one.
-type Step struct {
-	Kind      Kind
-	Dst, Src  *order.Buffer
-	Element   Element // only where Kind reduces, as is the next
-	Reduction Reduction
-	Peer      int // or the root. In an Op it is a device of the job, and in a Plan that device's place among the members.
-}
-
-// Op is an operation as the program has described it. It is one step, or an all-to-all.
-type Op struct {
-	step  Step
-	parts *parts
-}
-
-// NewOp returns the operation of one step.
-func NewOp(step Step) Op { return Op{step: step} }
