@@ -10,11 +10,6 @@ import (
 
 const changeMode = "have the mode changed with nvidia-smi -c DEFAULT"
 
-// badMap returns an error that calls for the status of a usage error.
-func badMap(format string, args ...any) error {
-	return exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf(format, args...))
-}
-
 // placeFixed gives out the ordinals that Rank.Fixed or a map lists.
 func (p *problem) placeFixed(mapped []int) error {
 	next := 0 // in mapped, which repeats
@@ -31,23 +26,23 @@ func (p *problem) placeFixed(mapped []int) error {
 		case len(given.Fixed) > 0:
 			ordinals = given.Fixed
 		case p.GPUsPerRank == AllGPUs:
-			return badMap("policy %.80s needs a number of GPUs per rank, not all", p.policy)
+			return exitstatus.Usagef("policy %.80s needs a number of GPUs per rank, not all", p.policy)
 		case ordinals[0] == none:
 			continue
 		case slices.Contains(ordinals, none):
-			return badMap("policy %.80s has a - among the GPUs of rank %d: write %d ordinals for each rank, or a single -",
+			return exitstatus.Usagef("policy %.80s has a - among the GPUs of rank %d: write %d ordinals for each rank, or a single -",
 				p.policy, given.WorldRank, p.GPUsPerRank)
 		}
 		for _, ordinal := range ordinals {
 			switch {
 			case ordinal < 0 || ordinal >= len(r.sees):
-				return badMap("rank %d is mapped to ordinal %d but sees %s: ordinals count from 0, among the GPUs that "+
+				return exitstatus.Usagef("rank %d is mapped to ordinal %d but sees %s: ordinals count from 0, among the GPUs that "+
 					"are visible to it", given.WorldRank, ordinal, text.Count(len(r.sees), "GPU"))
 			case p.prohibited(r.sees[ordinal]):
 				return fmt.Errorf("rank %d is mapped to %s, which is in prohibited compute mode: choose another GPU, or %s",
 					given.WorldRank, given.Visible[ordinal].UUID, changeMode)
 			case slices.Contains(r.held, r.sees[ordinal]):
-				return badMap("rank %d is mapped to ordinal %d twice: list %d different GPUs for each rank", given.WorldRank,
+				return exitstatus.Usagef("rank %d is mapped to ordinal %d twice: list %d different GPUs for each rank", given.WorldRank,
 					ordinal, len(ordinals))
 			}
 			r.held = append(r.held, r.sees[ordinal])

@@ -77,12 +77,10 @@ func (p *Pool) setSurplusChecks(n int32) {
 // checkSurplus gives back what the pool holds above the waste line, if the source is idle. It takes p.slowMu, unless
 // that would mean waiting.
 func (p *Pool) checkSurplus() {
-	select {
-	case p.slowMu <- struct{}{}:
-		defer p.slowMu.Unlock()
-	default:
+	if !p.slowMu.TryLock() {
 		return
 	}
+	defer p.slowMu.Unlock()
 	p.setSurplusChecks(max(p.surplusChecks.Load()-1, 0))
 	if p.closed() || p.busy() {
 		return

@@ -79,8 +79,8 @@ func needsLibrary(library string, by launcher.Info) (bool, error) {
 	case by.Name != launcher.Slurm || named || launcher.OffersPMI() || os.Getenv("I_MPI_PMI_LIBRARY") != "":
 		return true, nil
 	case by.Size != 1:
-		return false, exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf(
-			"srun started %d tasks with no way for MPI to connect them: %s; if your MPI needs neither, name it in TA_MPI_LIBRARY", by.Size, srunAdvice))
+		return false, exitstatus.Usagef(
+			"srun started %d tasks with no way for MPI to connect them: %s; if your MPI needs neither, name it in TA_MPI_LIBRARY", by.Size, srunAdvice)
 	}
 	return false, nil
 }
@@ -100,8 +100,8 @@ func (j *Job) mismatch(symptom string) error {
 	case launcher.Torchrun:
 		advice = notForMPI
 	}
-	return exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("%s (%s) does not match the launcher, %s: %s: %s",
-		j.Library.Version, j.Library.Path, j.Launcher.Name, symptom, advice))
+	return exitstatus.Usagef("%s (%s) does not match the launcher, %s: %s: %s",
+		j.Library.Version, j.Library.Path, j.Launcher.Name, symptom, advice)
 }
 
 // start returns once MPI is running, whoever started it.

@@ -2,6 +2,7 @@ package nccl
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sort"
 	"time"
@@ -180,4 +181,20 @@ func (m *member) spoil(q queued) {
 		m.spoiled = append(m.spoiled, q.stream)
 		q.stream.Spoil(q.mark, m.dropped)
 	}
+}
+
+// WithTimeout bounds a wait for other ranks. The error starts with what.
+func WithTimeout(ctx context.Context, timeout time.Duration, what string) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, timeout, timeoutError{what, timeout})
+}
+
+type timeoutError struct {
+	what    string
+	timeout time.Duration
+}
+
+func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+func (e timeoutError) Error() string {
+	return fmt.Sprintf("%s within %v: some rank is stuck, has died or has not made the same call. Raise TA_TIMEOUT if it is only slow", e.what, e.timeout)
 }

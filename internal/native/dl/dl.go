@@ -1,6 +1,16 @@
 // Package dl opens shared libraries at run time, so that nothing but libc is linked.
 package dl
 
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"unsafe"
+)
+
 /*
 #cgo LDFLAGS: -ldl
 #define _GNU_SOURCE
@@ -9,13 +19,6 @@ package dl
 #include <stdlib.h>
 */
 import "C"
-
-import (
-	"fmt"
-	"runtime"
-	"strings"
-	"unsafe"
-)
 
 // Library is an open shared library. The zero Library stands for everything in the global scope of the process.
 type Library struct{ handle unsafe.Pointer }
@@ -90,3 +93,26 @@ func (l Library) Path() string {
 
 // Handle returns what dlopen returned, for C code that looks up many symbols.
 func (l Library) Handle() unsafe.Pointer { return l.handle }
+
+// ToolkitRoots returns the folders that may hold the CUDA toolkit, in the order in which to try them.
+func ToolkitRoots() []string {
+	roots := []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), "/usr/local/cuda"}
+	return slices.DeleteFunc(roots, func(root string) bool { return root == "" })
+}
+
+// InToolkit returns the names to try for a library of the CUDA toolkit: the bare sonames, which honour
+// LD_LIBRARY_PATH, and then each in the toolkit's usual folders.
+func InToolkit(sonames ...string) []string {
+	names := slices.Clone(sonames)
+	for _, root := range ToolkitRoots() {
+		for _, dir := range []string{"lib64", "lib"} {
+			if _, err := os.Stat(filepath.Join(root, dir)); err != nil {
+				continue
+			}
+			for _, soname := range sonames {
+				names = append(names, filepath.Join(root, dir, soname))
+			}
+		}
+	}
+	return names
+}

@@ -61,7 +61,7 @@ func Load(path string, by launcher.Info) (*Library, error) {
 	library, err := load(path, by)
 	switch {
 	case err != nil && path != "":
-		return nil, exitstatus.WithStatus(exitstatus.Usage, fmt.Errorf("%w: set TA_MPI_LIBRARY to the path of libmpi, or unset it to use the launcher's own", err))
+		return nil, exitstatus.Usagef("%w: set TA_MPI_LIBRARY to the path of libmpi, or unset it to use the launcher's own", err)
 	case err != nil:
 		return nil, fmt.Errorf("%w: load your MPI's module, or set TA_MPI_LIBRARY to the path of its libmpi", err)
 	case transportErr != nil && library.isCray() && !library.Initialized():

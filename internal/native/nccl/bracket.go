@@ -19,13 +19,8 @@ var bindDriver = sync.OnceValue(func() error {
 	if err != nil {
 		return err
 	}
-	d := &C.ta_nccl_driver
-	for name, slot := range map[string]**[0]byte{
-		"cuCtxGetCurrent": &d.cuCtxGetCurrent, "cuCtxSetCurrent": &d.cuCtxSetCurrent, "cuEventRecord": &d.cuEventRecord,
-	} {
-		if *slot = (*[0]byte)(lib.Symbol(name)); *slot == nil {
-			return fmt.Errorf("%s lacks %s", lib.Path(), name)
-		}
+	if missing := C.ta_nccl_bind_driver(lib.Handle()); missing != nil {
+		return fmt.Errorf("%s lacks %s", lib.Path(), C.GoString(missing))
 	}
 	return nil
 })

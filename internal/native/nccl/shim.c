@@ -6,14 +6,21 @@
 
 #define CALL(result, name, parameters) static result(*name) parameters;
 #include "calls.h"
+#define DRIVER_CALLS \
+	CALL(int, cuCtxGetCurrent, (uintptr_t *)) CALL(int, cuCtxSetCurrent, (uintptr_t)) CALL(int, cuEventRecord, (uintptr_t, uintptr_t))
+DRIVER_CALLS
 #undef CALL
 
-struct ta_nccl_driver ta_nccl_driver;
-
-const char *ta_nccl_bind(void *library) {
 #define CALL(result, name, parameters) \
 	if (!(name = dlsym(library, #name))) return #name;
+
+const char *ta_nccl_bind(void *library) {
 #include "calls.h"
+	return NULL;
+}
+
+const char *ta_nccl_bind_driver(void *library) {
+	DRIVER_CALLS
 	return NULL;
 }
 
@@ -50,14 +57,14 @@ ncclResult_t ta_nccl_split(struct ta_nccl_comm *comm, int rank) {
 }
 
 // Runs a statement with the context current, unless binding it sets the CUresult code. Then puts back the thread's own.
-#define WITH_CONTEXT(comm, code, statement)                                          \
-	do {                                                                             \
-		uintptr_t own;                                                               \
-		if ((code = ta_nccl_driver.cuCtxGetCurrent(&own))) break;                    \
-		int other = own != comm->context;                                            \
-		if (other && (code = ta_nccl_driver.cuCtxSetCurrent(comm->context))) break;  \
-		statement;                                                                   \
-		if (other) (void)ta_nccl_driver.cuCtxSetCurrent(own);                        \
+#define WITH_CONTEXT(comm, code, statement)                          \
+	do {                                                             \
+		uintptr_t own;                                               \
+		if ((code = cuCtxGetCurrent(&own))) break;                   \
+		int other = own != comm->context;                            \
+		if (other && (code = cuCtxSetCurrent(comm->context))) break; \
+		statement;                                                   \
+		if (other) (void)cuCtxSetCurrent(own);                       \
 	} while (0)
 
 // NCCL_COMM_BLOCKING=0 makes even the worker return early. An abort of the parent ends this wait too.
@@ -94,9 +101,9 @@ struct ta_nccl_outcome ta_nccl_group(const struct ta_nccl_comm *comm, uintptr_t 
 	uintptr_t before, uintptr_t after) {
 	struct ta_nccl_outcome out = {0};
 	WITH_CONTEXT(comm, out.driver, {
-		if (before) out.driver = ta_nccl_driver.cuEventRecord(before, stream);
+		if (before) out.driver = cuEventRecord(before, stream);
 		if (!out.driver) out.nccl = finish(comm->worker, add_all((ncclComm_t)comm->worker, (cudaStream_t)stream, ops, count));
-		if (after && !out.driver && !out.nccl) out.driver = ta_nccl_driver.cuEventRecord(after, stream);
+		if (after && !out.driver && !out.nccl) out.driver = cuEventRecord(after, stream);
 	});
 	return out;
 }

@@ -23,14 +23,6 @@ struct ta_nccl_comm {
 	uintptr_t parent, worker, context;
 };
 
-// The driver's functions that are called beside NCCL's. Each returns a CUresult.
-struct ta_nccl_driver {
-	int (*cuCtxGetCurrent)(uintptr_t *context);
-	int (*cuCtxSetCurrent)(uintptr_t context);
-	int (*cuEventRecord)(uintptr_t event, uintptr_t stream);
-};
-extern struct ta_nccl_driver ta_nccl_driver;
-
 // The outcome of calls of both libraries. At most one is an error.
 struct ta_nccl_outcome {
 	ncclResult_t nccl;
@@ -39,6 +31,8 @@ struct ta_nccl_outcome {
 
 // Finds NCCL's functions in an open library, before anything else is called. Returns the name of one that it lacks, or NULL.
 const char *ta_nccl_bind(void *library);
+// Does the same for the few functions of the CUDA driver that are called here.
+const char *ta_nccl_bind_driver(void *library);
 
 ncclResult_t ta_nccl_version(int *version);
 ncclResult_t ta_nccl_unique_id(ncclUniqueId *id);
