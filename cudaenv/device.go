@@ -24,10 +24,10 @@ func (d *Device) StreamFor(key int) *Stream {
 	return d.Stream((key%n + n) % n)
 }
 
-// H2D returns the stream for copies from the host. Messages number it NumStreams().
+// H2D returns the stream for copies from the host. Errors call it stream NumStreams().
 func (d *Device) H2D() *Stream { return (*Stream)(d.core().H2D()) }
 
-// D2H returns the stream for copies to the host. Messages number it NumStreams()+1.
+// D2H returns the stream for copies to the host. Errors call it stream NumStreams()+1.
 func (d *Device) D2H() *Stream { return (*Stream)(d.core().D2H()) }
 
 // UnifiedPool returns the pool of managed memory, which host and device both address. It shares a limit with DevicePool.

@@ -21,16 +21,16 @@ type Reduction int
 // logical and bitwise reductions need integers; the logical ones take any but 0 for true, and give 0 or 1. Whether Min
 // and Max pass on a NaN depends on the length of the slice and on the MPI.
 const (
-	Sum Reduction = iota
-	Min
-	Max
-	Product
-	LogicalAnd
-	LogicalOr
-	LogicalXor
-	BitwiseAnd
-	BitwiseOr
-	BitwiseXor
+	Sum        = Reduction(mpi.Sum)
+	Min        = Reduction(mpi.Min)
+	Max        = Reduction(mpi.Max)
+	Product    = Reduction(mpi.Product)
+	LogicalAnd = Reduction(mpi.LogicalAnd)
+	LogicalOr  = Reduction(mpi.LogicalOr)
+	LogicalXor = Reduction(mpi.LogicalXor)
+	BitwiseAnd = Reduction(mpi.BitwiseAnd)
+	BitwiseOr  = Reduction(mpi.BitwiseOr)
+	BitwiseXor = Reduction(mpi.BitwiseXor)
 )
 
 // Allreduce replaces each element of buf by its combination over all ranks, whose slices must be equally long.

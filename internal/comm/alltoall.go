@@ -1,13 +1,13 @@
 package comm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/taenv/taenv/internal/comm/kind"
 	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // AllToAll returns the operation that sends src[i] to member i, and fills dst[i] from that member.
@@ -24,31 +24,19 @@ type parts struct {
 
 // check finds what is wrong for any clique.
 func (p *parts) check() error {
-	type part struct {
-		*order.Buffer
-		name  string
-		index int
+	if slices.Contains(p.dst, nil) || slices.Contains(p.src, nil) {
+		return errors.New("a part is nil: for one with no elements, pass an empty Slice")
 	}
-	var all []part
-	for name, buffers := range map[string][]*order.Buffer{"dst": p.dst, "src": p.src} {
-		for i, b := range buffers {
-			if b == nil {
-				return errors.New("a part is nil: for one with no elements, pass an empty Slice")
-			}
-			all = append(all, part{b, name, i})
-		}
+	var writes raw.Writes
+	for i, b := range p.dst {
+		writes = writes.Add(i, b.Addr(), b.Size())
 	}
-	slices.SortFunc(all, func(a, b part) int { return cmp.Or(cmp.Compare(a.Addr(), b.Addr()), cmp.Compare(a.name, b.name)) })
-	end := func(p part) uintptr { return p.Addr() + uintptr(p.Size()) }
-	furthest := map[string]part{} // of each side's parts so far, the one that ends last
-	for _, next := range all {
-		for _, name := range []string{"dst", "src"} {
-			if earlier, ok := furthest[name]; ok && (name == "dst" || next.name == "dst") && earlier.Overlaps(next.Buffer) {
-				return fmt.Errorf("%s[%d] overlaps %s[%d]", earlier.name, earlier.index, next.name, next.index)
-			}
-		}
-		if last, ok := furthest[next.name]; !ok || end(next) > end(last) {
-			furthest[next.name] = next
+	if first, second, overlap := writes.Sort(); overlap {
+		return fmt.Errorf("dst[%d] overlaps dst[%d]", first, second)
+	}
+	for i, b := range p.src {
+		if written, overlaps := writes.Find(b.Addr(), b.Size()); overlaps {
+			return fmt.Errorf("src[%d] overlaps dst[%d]", i, written)
 		}
 	}
 	return nil

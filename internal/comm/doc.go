@@ -1,7 +1,7 @@
 // Package comm moves GPU buffers between ranks.
 //
-// This package says what is to be done, whatever carries it. An [Op] is one operation among the members of a clique, and
-// package kind names what it may be. A [Plan] checks a group of them for one member, and gives the steps that it must perform.
+// This package says what a clique is to do. An [Op] is one operation among its members, and package kind names what it
+// may be. A [Plan] checks a group of them for one member, and gives the steps that it must perform.
 //
 // The other packages below it are the transports, which do the moving:
 //

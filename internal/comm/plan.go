@@ -64,7 +64,7 @@ func (p *Plan) add(s Step) error {
 		s.Dst = s.Src // nothing is written there
 	}
 	if s.Dst == nil || s.Src == nil {
-		return errors.New("no buffer: make one with cudaenv.Make")
+		return order.ErrNoBuffer
 	}
 	if err := cmp.Or(p.checkLengths(&s), s.checkReduction()); err != nil {
 		return err

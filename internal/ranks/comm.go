@@ -10,6 +10,7 @@ import (
 	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/deadline"
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/ranks/match"
 )
 
 var (
@@ -28,7 +29,7 @@ type Comm struct {
 	*hidden
 	owns       ownership
 	rank, size int
-	mailbox    mailbox // the messages of a world of one
+	mailbox    match.Mailbox // the messages of a world of one
 
 	inUse       sync.RWMutex // read-locked by every call, so that raw is not freed under one
 	closed      atomic.Bool
@@ -107,7 +108,7 @@ func (c *Comm) release() error {
 	}
 	c.released = true
 	defer c.job.forget(c)
-	c.mailbox = mailbox{}
+	c.mailbox = match.Mailbox{}
 	if c.owns == ownsNothing {
 		return nil
 	}

@@ -6,11 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/taenv/taenv/internal/deadline"
 	"github.com/taenv/taenv/internal/native/mpi"
+	"github.com/taenv/taenv/internal/ranks/match"
 	"github.com/taenv/taenv/internal/raw"
 )
 
@@ -62,10 +62,10 @@ func (c *Comm) Transfer(ctx context.Context, received []mpi.Message, transfers .
 		return err
 	}
 	var err error
-	if c.job.Library == nil {
-		err = c.performAlone(ctx, received, specs)
-	} else {
+	if c.job.Library != nil {
 		err = c.perform(ctx, c.raw, received, specs...)
+	} else if !c.mailbox.Perform(ctx, c.lifetime.Done(), received, specs) {
+		err = c.interruption(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", describeTransfers(transfers), err)
@@ -80,6 +80,43 @@ func (c *Comm) Transfer(ctx context.Context, received []mpi.Message, transfers .
 		err = cmp.Or(transfers[i].checkMessage(received[i]), err)
 	}
 	return err
+}
+
+// perform runs operations on raw together, to their end. If received is not nil, it gets what each has taken. The caller
+// has entered c.
+func (c *Comm) perform(ctx context.Context, raw mpi.Comm, received []mpi.Message, specs ...mpi.Spec) error {
+	ops := make([]*mpi.Operation, 0, 16)
+	for i := range specs {
+		ops = append(ops, c.job.Library.Prepare(raw, &specs[i]))
+	}
+	match.InOrder(specs, ops)
+	err := c.wait(ctx, ops, nil)
+	for i, op := range ops {
+		switch {
+		case op.Pending():
+			err = c.abandon(err)
+		case received != nil:
+			received[i] = op.Message()
+		}
+		op.Release()
+	}
+	return err
+}
+
+// checkMessage refuses what a receive has taken, if that is not what it asked for.
+func (t *Transfer) checkMessage(m mpi.Message) error {
+	size := t.buffer.ElementSize
+	switch {
+	case m.Spilled == nil:
+		return nil
+	case t.mode != ReceiveNew && t.mode != ReceiveAny:
+		return fmt.Errorf("a message of %d bytes from rank %d with tag %d does not fit %d elements of %d bytes, and was discarded",
+			m.Size, m.Source, t.tag, t.buffer.Len(), size)
+	case m.Size%size != 0:
+		return fmt.Errorf("a message of %d bytes from rank %d with tag %d is not a whole number of elements of %d bytes, and was discarded",
+			m.Size, m.Source, t.tag, size)
+	}
+	return nil
 }
 
 func (c *Comm) checkTransfer(t *Transfer) error {
@@ -129,41 +166,24 @@ func describeTransfers(transfers []Transfer) string {
 	return strings.Join(parts, ", ")
 }
 
-// separateBuffers makes sure that no message is stored in memory that another uses. If a receive overlaps a send, the
-// sends are given copies of their data. Receives that overlap each other are refused.
+// separateBuffers makes sure that no message is stored in memory that another uses. A send that a receive overlaps is
+// given a copy of its data. Receives that overlap each other are refused.
 func separateBuffers(specs []mpi.Spec) error {
 	if len(specs) < 2 {
 		return nil
 	}
-	type span struct {
-		begin, end uintptr
-		written    bool
-	}
-	spans := make([]span, 0, 16)
+	writes := make(raw.Writes, 0, 16)
 	for i := range specs {
-		b, written := specs[i].Send, specs[i].Kind != mpi.Send
-		if written {
-			b = specs[i].Receive
-		}
-		if len(b.Bytes) > 0 {
-			spans = append(spans, span{b.Addr(), b.Addr() + uintptr(len(b.Bytes)), written})
-		}
+		writes = writes.Add(i, specs[i].Receive.Addr(), int64(len(specs[i].Receive.Bytes)))
 	}
-	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.begin, b.begin) })
-	var readEnd, writtenEnd uintptr
-	overlap := false
-	for _, s := range spans {
-		switch {
-		case !s.written:
-			overlap, readEnd = overlap || s.begin < writtenEnd, max(readEnd, s.end)
-		case s.begin < writtenEnd:
-			return errors.New("two of the slices to receive into overlap: give each message memory of its own")
-		default:
-			overlap, writtenEnd = overlap || s.begin < readEnd, s.end
-		}
+	if _, _, overlap := writes.Sort(); overlap {
+		return errors.New("two of the slices to receive into overlap: give each message memory of its own")
 	}
-	for i := 0; overlap && i < len(specs); i++ {
-		specs[i].Send.Bytes = bytes.Clone(specs[i].Send.Bytes)
+	for i := range specs {
+		send := &specs[i].Send
+		if _, overlaps := writes.Find(send.Addr(), int64(len(send.Bytes))); overlaps {
+			send.Bytes = bytes.Clone(send.Bytes)
+		}
 	}
 	return nil
 }

@@ -61,6 +61,9 @@ func checkReceivesOfUnknownLength(t require.TestingT, c *mpienv.Comm) {
 
 // checkSleepingReceives lets many receives fall asleep. Half then get their messages, and the rest are cancelled.
 func checkSleepingReceives(t require.TestingT, c *mpienv.Comm) {
+	if c.Handle() == 0 {
+		return // without a library, nothing is polled
+	}
 	const count, firstTag = 200, 100
 	before, after := neighbours(c)
 	ctx, cancel := context.WithCancel(background)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/taenv/taenv/internal/device/backend"
 	"github.com/taenv/taenv/internal/device/order"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // This file has the parts of a call that stay within the rank.
@@ -92,21 +93,18 @@ func (h *held) copyFrom(ctx context.Context, from *order.Buffer) error {
 // separate makes sure that no transfer writes to memory that another uses. A send that a receive overlaps is given a
 // copy of its data. Receives that overlap each other are refused.
 func (x *call) separate() error {
-	receives := make([]*held, 0, 8)
+	writes := make(raw.Writes, 0, 8)
 	for i := range x.held {
 		if h := &x.held[i]; h.receives && h.size() > 0 {
-			receives = append(receives, h)
+			writes = writes.Add(i, h.buffer.Addr(), h.size())
 		}
 	}
-	slices.SortFunc(receives, func(a, b *held) int { return cmp.Compare(a.buffer.Addr(), b.buffer.Addr()) })
-	for i := 1; i < len(receives); i++ {
-		if receives[i-1].buffer.Overlaps(receives[i].buffer) {
-			return errors.New("two of the buffers to receive into overlap: give each transfer memory of its own")
-		}
+	if _, _, overlap := writes.Sort(); overlap {
+		return errors.New("two of the buffers to receive into overlap: give each transfer memory of its own")
 	}
 	for i := range x.held {
 		if h := &x.held[i]; !h.receives && h.size() > 0 {
-			if _, overlaps := slices.BinarySearchFunc(receives, h, (*held).compare); overlaps {
+			if _, overlaps := writes.Find(h.buffer.Addr(), h.size()); overlaps {
 				if err := h.replaceByCopy(x.ctx); err != nil {
 					return fmt.Errorf("%s: copy the buffer, which a receive overlaps: %w", h.describe(), err)
 				}
@@ -114,14 +112,6 @@ func (x *call) separate() error {
 		}
 	}
 	return nil
-}
-
-// compare orders buffers by address, and returns 0 if they overlap.
-func (h *held) compare(other *held) int {
-	if h.buffer.Overlaps(other.buffer) {
-		return 0
-	}
-	return cmp.Compare(h.buffer.Addr(), other.buffer.Addr())
 }
 
 // replaceByCopy has a send use a new buffer, which goes back to its pool when the call lets go of it.

@@ -82,7 +82,7 @@ func (r *rank) mayBeAhead() bool {
 // findGPUs has a deadline, since a broken GPU can make the vendor's libraries hang.
 func (r *rank) findGPUs() (err error) {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), r.Timeout,
-		fmt.Errorf("it took more than %s (%w): check that nvidia-smi answers here, or raise --timeout", r.Timeout, context.DeadlineExceeded))
+		fmt.Errorf("it took more than %s (%w): check that the GPUs' own tool, such as nvidia-smi, answers here, or raise --timeout", r.Timeout, context.DeadlineExceeded))
 	defer cancel()
 	r.inventory, err = deadline.Get(ctx, "listing the GPUs", func() (discover.Inventory, error) {
 		return cli.Vendors.List(r.Backend, discover.Want{Names: r.ReportDir != "", Links: r.GPUsPerRank != 1})

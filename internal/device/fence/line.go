@@ -222,9 +222,9 @@ func (l *Line) LookForFault() { l.checkOnWaiters(true) }
 
 // PollIdle is Poll without a fence, which takes as long to queue as a short copy takes to run. It asks whether the line's
 // whole queue has drained. That may never be so while others add work, so a caller that has waited long should turn to Poll.
-func (l *Line) PollIdle(queue Queue) (idle bool, err error) {
+func (l *Line) PollIdle() (idle bool, err error) {
 	queued := l.queued.Load()
-	if idle, err = queue.Finished(); idle {
+	if idle, err = l.queue.Finished(); idle {
 		l.drained.Store(queued)
 	}
 	return idle, err

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
 
 	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/device/order"
 	"github.com/taenv/taenv/internal/native/cuda"
+	"github.com/taenv/taenv/internal/raw"
 )
 
 // Launch checks the arguments, and queues the kernel on a stream of its device. The blocks of a cooperative launch all run at
@@ -46,7 +46,7 @@ func (k *Kernel) launch(s *order.Stream, g *Geometry, args []any, asBuffer AsBuf
 			err = order.ErrNoBuffer
 		} else {
 			held, words, width = append(held, b), append(words, uint64(b.Addr())), 8
-			if element != nil && element.Kind() > reflect.Complex128 {
+			if element != nil && raw.MayPoint(element.Kind()) {
 				err = k.checkType(argumentType{bufferElement, element})
 			}
 		}

@@ -12,11 +12,11 @@
 //  4. The caller queues the work.
 //  5. End notes the stream and its mark on each buffer. Such a note is a use.
 //
-// The uses tell an upload or an exchange what to wait for, and tell a pool when a freed block is idle. Apart from step 2, work
-// on two streams is ordered only by [Stream.Follow] and [Stream.Await].
+// The uses tell an upload or an exchange what to wait for, and tell a pool when a freed block is idle. Apart from steps 2 and 3,
+// work on two streams is ordered only by [Stream.Follow] and [Stream.Await].
 //
 // The stream of a capture records its work instead of running it. Its [Graph] keeps the buffers held, and takes steps 2, 3 and 5
 // at each launch.
 //
-// The public types of cudaenv are names for the types here, so those have no exported fields. Any goroutine may call anything.
+// cudaenv gives these types public names, and would expose any exported field, so they have none. Any goroutine may call anything.
 package order

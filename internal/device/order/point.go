@@ -34,7 +34,7 @@ func (p *Point) Look() {
 	switch {
 	case !p.Pending():
 	case p.Unfenced:
-		p.reached, p.Err = p.stream.line.PollIdle(p.stream.queue)
+		p.reached, p.Err = p.stream.line.PollIdle()
 	default:
 		p.reached, p.Err = p.stream.line.Poll(p.Mark)
 	}

@@ -52,7 +52,7 @@ var (
 // Reduction is a way of combining numbers.
 type Reduction int
 
-// The reductions. Those of package mpienv have the same values.
+// The reductions. Package mpienv explains them.
 const (
 	Sum Reduction = iota
 	Min

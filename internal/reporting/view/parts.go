@@ -8,12 +8,11 @@ import (
 	"github.com/taenv/taenv/internal/text"
 )
 
-// Tone says how much attention something deserves.
+// Tone says how much attention something deserves. The zero Tone is plain.
 type Tone string
 
 // The tones. The page's style sheet has a class of each name.
 const (
-	Plain   Tone = ""
 	Quiet   Tone = "quiet"
 	Good    Tone = "good"
 	Caution Tone = "caution"
