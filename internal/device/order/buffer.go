@@ -15,13 +15,13 @@ import (
 // refuses a buffer that is nil or zero.
 type Buffer struct {
 	*tracker
-	generation uint32
-	isSlice    bool // the buffer is freed with another
-	isPart     bool // it does not cover all that was made
-
-	addr        uintptr
-	length      int
-	elementSize int64
+	addr   uintptr
+	length int
+	// These are small, since making a Buffer on the heap takes a fifth longer once it has more than 32 bytes.
+	elementSize uint32 // Go refuses to compile a cudaenv.Buffer whose elements are too large for this
+	generation  uint16
+	isSlice     bool // the buffer is freed with another
+	isPart      bool // it does not cover all that was made
 }
 
 // Addr returns the address of the first element.
@@ -31,10 +31,10 @@ func (b *Buffer) Addr() uintptr { return b.addr }
 func (b *Buffer) Len() int { return b.length }
 
 // ElementSize returns the bytes of one element.
-func (b *Buffer) ElementSize() int64 { return b.elementSize }
+func (b *Buffer) ElementSize() int64 { return int64(b.elementSize) }
 
 // Size returns the bytes of all the elements.
-func (b *Buffer) Size() int64 { return int64(b.length) * b.elementSize }
+func (b *Buffer) Size() int64 { return int64(b.length) * b.ElementSize() }
 
 // Device returns the device whose pool the memory is from.
 func (b *Buffer) Device() *Device { return b.device }
@@ -61,13 +61,13 @@ func (b *Buffer) Slice(lo, hi int) Buffer {
 // View returns all of b's memory as elements of another size, which must divide b's bytes.
 func (b *Buffer) View(elementSize int64) Buffer {
 	view := *b
-	view.isSlice, view.length, view.elementSize = true, int(b.Size()/elementSize), elementSize
+	view.isSlice, view.length, view.elementSize = true, int(b.Size()/elementSize), uint32(elementSize)
 	return view
 }
 
 // Foreign returns a buffer over memory that other code owns.
 func (d *Device) Foreign(kind backend.Kind, addr uintptr, length int, elementSize int64) Buffer {
-	return Buffer{tracker: &tracker{device: d, kind: kind, foreign: true}, addr: addr, length: length, elementSize: elementSize}
+	return Buffer{tracker: &tracker{device: d, kind: kind, foreign: true}, addr: addr, length: length, elementSize: uint32(elementSize)}
 }
 
 // Allocate makes b a new buffer from a pool of one of the devices, for work on s unless that is nil. The caller has checked that
@@ -94,7 +94,7 @@ func (e *Env) Allocate(ctx context.Context, b *Buffer, pool *umpool.Pool, s *Str
 	}
 	b.tracker = d.newTracker(kind)
 	b.generation = b.start(block, origin)
-	b.addr, b.length, b.elementSize = block.Addr(), length, elementSize
+	b.addr, b.length, b.elementSize = block.Addr(), length, uint32(elementSize)
 	return nil
 }
 

@@ -36,7 +36,7 @@ type Rows struct {
 // CopyRows queues a strided copy from the start of src to the start of dst, whose elements have one size.
 func (s *Stream) CopyRows(dst, src *Buffer, rows Rows) error {
 	return s.submit([]*Buffer{dst, src}, true, func() error {
-		to, from, size := cmp.Or(rows.DstStride, rows.Length), cmp.Or(rows.SrcStride, rows.Length), dst.elementSize
+		to, from, size := cmp.Or(rows.DstStride, rows.Length), cmp.Or(rows.SrcStride, rows.Length), dst.ElementSize()
 		err := cmp.Or(rows.checkFit("destination", to, dst.length), rows.checkFit("source", from, src.length))
 		if err != nil || rows.Count == 0 || rows.Length == 0 || size == 0 {
 			return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"reflect"
 	"testing"
 	"time"
 
@@ -158,4 +159,21 @@ func TestCloseWaitsForACallInsideAndRefusesNewOnes(t *testing.T) {
 	devices.Contents(b)[0] = 1 // the memory is still there
 	require.NoError(t, b.Leave())
 	<-finished
+}
+
+func TestABufferStaysSmall(t *testing.T) {
+	assert.LessOrEqual(t, reflect.TypeFor[order.Buffer]().Size(), uintptr(32))
+}
+
+// A loop reuses one tracker more often than a generation can count.
+func TestAFreedBufferNeverComesBackToLife(t *testing.T) {
+	d, _, _ := open(t)
+	freed := make([]order.Buffer, 3<<16)
+	for i := range freed {
+		require.NoError(t, d.Env().Allocate(ctx, &freed[i], d.Pool(backend.DeviceOnly), nil, 64, 1))
+		if i >= 1<<16 {
+			require.ErrorIs(t, freed[i-1<<16].Check(), order.ErrFreed)
+		}
+		require.NoError(t, freed[i].Free())
+	}
 }

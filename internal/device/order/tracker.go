@@ -46,7 +46,7 @@ const (
 	reusableOneIn = 32
 )
 
-func generationOf(state uint64) uint32 { return uint32(state >> generationShift) }
+func generationOf(state uint64) uint16 { return uint16(state >> generationShift) }
 
 func (d *Device) newTracker(kind backend.Kind) *tracker {
 	t, _ := d.spareTrackers[kind].Get().(*tracker)
@@ -58,7 +58,7 @@ func (d *Device) newTracker(kind backend.Kind) *tracker {
 }
 
 // start gives a new or spare tracker its block, and returns the generation.
-func (t *tracker) start(block umpool.Block, origin use) uint32 {
+func (t *tracker) start(block umpool.Block, origin use) uint16 {
 	t.block, t.origin = block, origin
 	var tag uint64
 	if origin.stream != nil {
@@ -77,7 +77,7 @@ func (t *tracker) release() error {
 	}
 	err := t.giveBlockBack()
 	// A generation must never come twice.
-	if t.reusable && generationOf(t.state.Load()) < math.MaxUint32 {
+	if t.reusable && generationOf(t.state.Load()) < math.MaxUint16 {
 		t.block, t.uses, t.trouble = umpool.Block{}, t.uses[:0], nil
 		t.device.spareTrackers[t.kind].Put(t)
 	}
