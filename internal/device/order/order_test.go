@@ -166,7 +166,7 @@ func TestABufferStaysSmall(t *testing.T) {
 }
 
 // A loop reuses one tracker more often than a generation can count.
-func TestAFreedBufferNeverComesBackToLife(t *testing.T) {
+func TestALongLoopNeitherLeaksNorRevivesABuffer(t *testing.T) {
 	d, _, _ := open(t)
 	freed := make([]order.Buffer, 3<<16)
 	for i := range freed {
@@ -176,4 +176,5 @@ func TestAFreedBufferNeverComesBackToLife(t *testing.T) {
 		}
 		require.NoError(t, freed[i].Free())
 	}
+	assert.Zero(t, d.Pool(backend.DeviceOnly).Stats().InUse)
 }
