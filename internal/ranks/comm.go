@@ -10,7 +10,7 @@ import (
 	"github.com/taenv/taenv/internal/closed"
 	"github.com/taenv/taenv/internal/deadline"
 	"github.com/taenv/taenv/internal/native/mpi"
-	"github.com/taenv/taenv/internal/ranks/match"
+	"github.com/taenv/taenv/internal/ranks/messagematch"
 )
 
 var (
@@ -29,7 +29,7 @@ type Comm struct {
 	*hidden
 	owns       ownership
 	rank, size int
-	mailbox    match.Mailbox // the messages of a world of one
+	mailbox    messagematch.Mailbox // the messages of a world of one
 
 	inUse       sync.RWMutex // read-locked by every call, so that raw is not freed under one
 	closed      atomic.Bool
@@ -108,7 +108,7 @@ func (c *Comm) release() error {
 	}
 	c.released = true
 	defer c.job.forget(c)
-	c.mailbox = match.Mailbox{}
+	c.mailbox = messagematch.Mailbox{}
 	if c.owns == ownsNothing {
 		return nil
 	}

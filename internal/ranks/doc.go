@@ -4,7 +4,7 @@
 // A [Job] lasts from the first [Open] (start.go) to the last Close (stop.go). Each of its communicators (comm.go) is two of
 // MPI's: one for the user's messages, and a hidden twin for collectives and for the [Channel], so that neither can match the other's.
 //
-// A user's message is checked in transfer.go, and package match pairs it with its receive.
+// A user's message is checked in transfer.go, and package messagematch pairs it with its receive.
 //
 // MPI trusts that all ranks give a collective the same arguments. If they do not, it overruns buffers, returns garbage or
 // hangs. So every collective here begins with a round, in which each rank shows the others a header of fixed size, and nothing is

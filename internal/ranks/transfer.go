@@ -10,7 +10,7 @@ import (
 
 	"github.com/taenv/taenv/internal/deadline"
 	"github.com/taenv/taenv/internal/native/mpi"
-	"github.com/taenv/taenv/internal/ranks/match"
+	"github.com/taenv/taenv/internal/ranks/messagematch"
 	"github.com/taenv/taenv/internal/raw"
 )
 
@@ -89,7 +89,7 @@ func (c *Comm) perform(ctx context.Context, raw mpi.Comm, received []mpi.Message
 	for i := range specs {
 		ops = append(ops, c.job.Library.Prepare(raw, &specs[i]))
 	}
-	match.InOrder(specs, ops)
+	messagematch.InOrder(specs, ops)
 	err := c.wait(ctx, ops, nil)
 	for i, op := range ops {
 		switch {

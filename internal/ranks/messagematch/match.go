@@ -1,9 +1,9 @@
-// Package match pairs each message of Go slices with its receive, by communicator, source and tag.
+// Package messagematch pairs each message of Go slices with its receive, by communicator, source and tag.
 //
 // Under MPI, a receive is never posted blindly, since a message that is too long would overrun it. Each step of the receive asks
 // MPI for such a message, and takes it only once its size is known: see match in internal/native/mpi/shim.c. This package decides
 // which receive of a call may ask first. A world of one has no MPI, and its [Mailbox] does all the matching.
-package match
+package messagematch
 
 import (
 	"context"

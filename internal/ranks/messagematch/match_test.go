@@ -1,4 +1,4 @@
-package match
+package messagematch
 
 import (
 	"context"
