@@ -33,11 +33,13 @@ func MakeOn[T any](ctx context.Context, pool *umpool.Pool, s *Stream, n int) (b 
 var noDeadline = context.Background()
 
 func (b *Buffer[T]) allocate(ctx context.Context, pool *umpool.Pool, s *Stream, n int) (_ *Buffer[T], err error) {
-	element := reflect.TypeFor[T]()
+	switch any((*T)(nil)).(type) {
+	case *byte, *int32, *uint32, *int64, *uint64, *float32, *float64, *complex64, *complex128: // common, so spared the cost of reflection
+	default:
+		err = raw.CheckNoPointers(reflect.TypeFor[T]())
+	}
 	if !countable(n, sizeOf[T]()) {
 		err = errBadLength
-	} else if raw.MayPoint(element.Kind()) {
-		err = raw.CheckNoPointers(element)
 	}
 	if err == nil {
 		var open *order.Env
@@ -47,7 +49,7 @@ func (b *Buffer[T]) allocate(ctx context.Context, pool *umpool.Pool, s *Stream, 
 		err = open.Allocate(ctx, b.core(), pool, s.core(), n, sizeOf[T]())
 	}
 	if err != nil {
-		return nil, order.Failed(fmt.Sprintf("make %d of %v", n, element), err)
+		return nil, order.Failed(fmt.Sprintf("make %d of %v", n, reflect.TypeFor[T]()), err)
 	}
 	return b, nil
 }

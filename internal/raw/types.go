@@ -31,6 +31,9 @@ var typesWithoutPointers sync.Map
 
 // CheckNoPointers refuses elements that cannot live outside the Go heap.
 func CheckNoPointers(element reflect.Type) error {
+	if !MayPoint(element.Kind()) {
+		return nil
+	}
 	if _, known := typesWithoutPointers.Load(element); known {
 		return nil
 	}
@@ -43,11 +46,8 @@ func CheckNoPointers(element reflect.Type) error {
 
 // CheckPlacement says why such elements cannot start at addr.
 func CheckPlacement(element reflect.Type, addr uintptr) error {
-	if err := CheckNoPointers(element); err != nil {
+	if err := CheckNoPointers(element); err != nil || addr%uintptr(element.Align()) == 0 {
 		return err
 	}
-	if addr%uintptr(element.Align()) != 0 {
-		return fmt.Errorf("the address %#x is not a multiple of %d, as these elements need", addr, element.Align())
-	}
-	return nil
+	return fmt.Errorf("the address %#x is not a multiple of %d, as these elements need", addr, element.Align())
 }

@@ -73,9 +73,9 @@ func (d *Device) Foreign(kind backend.Kind, addr uintptr, length int, elementSiz
 // Allocate makes b a new buffer from a pool of one of the devices, for work on s unless that is nil. The caller has checked that
 // its bytes can be counted. A nil Env stands for one that is not open.
 func (e *Env) Allocate(ctx context.Context, b *Buffer, pool *umpool.Pool, s *Stream, length int, elementSize int64) error {
-	d, kind, err := e.ownerOf(pool)
-	if err != nil {
-		return err
+	d, kind := e.ownerOf(pool)
+	if d == nil {
+		return whyNoOwner(pool)
 	}
 	var on umpool.Stream
 	if s != nil && s.graph == nil { // a graph may be launched on any stream
@@ -93,25 +93,27 @@ func (e *Env) Allocate(ctx context.Context, b *Buffer, pool *umpool.Pool, s *Str
 		origin = use{s, s.Mark()}
 	}
 	b.tracker = d.newTracker(kind)
-	b.generation = b.start(block, origin)
-	b.addr, b.length, b.elementSize = block.Addr(), length, uint32(elementSize)
+	b.start(block, origin)
+	b.addr, b.length, b.elementSize, b.generation = block.Addr(), length, uint32(elementSize), generationOf(b.state.Load())
 	return nil
 }
 
-func (e *Env) ownerOf(pool *umpool.Pool) (*Device, backend.Kind, error) {
-	if e != nil {
-		for _, d := range e.devices {
-			if kind := slices.Index(d.pools[:], pool); kind >= 0 {
-				return d, backend.Kind(kind), nil
-			}
+func (e *Env) ownerOf(pool *umpool.Pool) (*Device, backend.Kind) {
+	for i := 0; e != nil && i < len(e.devices); i++ {
+		if kind := slices.Index(e.devices[i].pools[:], pool); kind >= 0 {
+			return e.devices[i], backend.Kind(kind)
 		}
 	}
+	return nil, 0
+}
+
+func whyNoOwner(pool *umpool.Pool) error {
 	if pool != nil {
 		if _, err := pool.Alloc(0); errors.Is(err, closed.Err) {
-			return nil, 0, ErrEnvClosed
+			return ErrEnvClosed
 		}
 	}
-	return nil, 0, errors.New("the pool is not a device's: use UnifiedPool, DevicePool or PinnedPool")
+	return errors.New("the pool is not a device's: use UnifiedPool, DevicePool or PinnedPool")
 }
 
 // Free ends the buffer. Its block goes back to the pool as soon as nobody holds it.

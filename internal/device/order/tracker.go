@@ -57,8 +57,8 @@ func (d *Device) newTracker(kind backend.Kind) *tracker {
 	return t
 }
 
-// start gives a new or spare tracker its block, and returns the generation.
-func (t *tracker) start(block umpool.Block, origin use) uint16 {
+// start gives a new or spare tracker its block.
+func (t *tracker) start(block umpool.Block, origin use) {
 	t.block, t.origin = block, origin
 	var tag uint64
 	if origin.stream != nil {
@@ -67,7 +67,6 @@ func (t *tracker) start(block umpool.Block, origin use) uint16 {
 	if t.latest.Load() != tag { // an atomic store is slow
 		t.latest.Store(tag)
 	}
-	return generationOf(t.state.Load())
 }
 
 // release needs a block that is freed and not held, which nobody else can then reach.
