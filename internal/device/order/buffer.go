@@ -19,9 +19,7 @@ type Buffer struct {
 	length int
 	// These are small, since making a Buffer on the heap takes a fifth longer once it has more than 32 bytes.
 	elementSize uint32 // Go refuses to compile a cudaenv.Buffer whose elements are too large for this
-	generation  uint16
-	isSlice     bool // the buffer is freed with another
-	isPart      bool // it does not cover all that was made
+	stamp       uint32 // the tracker's generation when the buffer was made, with isSlice and isPart above it
 }
 
 // Addr returns the address of the first element.
@@ -53,16 +51,16 @@ func (b *Buffer) Missing() bool { return b == nil || b.tracker == nil }
 // Slice returns elements lo to hi-1, which share b's block. It panics as a Go slice would.
 func (b *Buffer) Slice(lo, hi int) Buffer {
 	part := *b
-	part.addr, part.length = b.addr+uintptr(lo)*uintptr(b.elementSize), len(make([]struct{}, b.length)[lo:hi])
-	part.isSlice, part.isPart = true, b.isPart || part.length < b.length
+	part.addr, part.length, part.stamp = b.addr+uintptr(lo)*uintptr(b.elementSize), len(make([]struct{}, b.length)[lo:hi]), b.stamp|isSlice
+	if part.length < b.length {
+		part.stamp |= isPart
+	}
 	return part
 }
 
 // View returns all of b's memory as elements of another size, which must divide b's bytes.
 func (b *Buffer) View(elementSize int64) Buffer {
-	view := *b
-	view.isSlice, view.length, view.elementSize = true, int(b.Size()/elementSize), uint32(elementSize)
-	return view
+	return Buffer{b.tracker, b.addr, int(b.Size() / elementSize), uint32(elementSize), b.stamp | isSlice}
 }
 
 // Foreign returns a buffer over memory that other code owns.
@@ -92,9 +90,9 @@ func (e *Env) Allocate(ctx context.Context, b *Buffer, pool *umpool.Pool, s *Str
 	if on != nil {
 		origin = use{s, s.Mark()}
 	}
-	b.tracker = d.newTracker(kind)
-	b.start(block, origin)
-	b.addr, b.length, b.elementSize, b.generation = block.Addr(), length, uint32(elementSize), generationOf(b.state.Load())
+	t := d.newTracker(kind)
+	t.start(block, origin)
+	*b = Buffer{t, block.Addr(), length, uint32(elementSize), generationOf(t.state.Load())}
 	return nil
 }
 
@@ -121,7 +119,7 @@ func (b *Buffer) Free() error {
 	switch {
 	case b.Missing():
 		return ErrNoBuffer
-	case b.isSlice:
+	case b.stamp&isSlice != 0:
 		return errors.New("it is a slice of another, a view or a symbol; free only what Make or MakeOn returned")
 	case b.device.env.gate.isShut():
 		return ErrEnvClosed
@@ -185,7 +183,7 @@ func (b *Buffer) letGo() error {
 func (b *Buffer) addToState(n uint64) (uint64, error) {
 	for {
 		state := b.state.Load()
-		if generationOf(state) != b.generation {
+		if generationOf(state) != b.stamp&lastGeneration {
 			return 0, ErrFreed
 		}
 		if b.state.CompareAndSwap(state, state+n) {
@@ -195,4 +193,4 @@ func (b *Buffer) addToState(n uint64) (uint64, error) {
 }
 
 // freedState is the tracker's state once the buffer has been freed and has no holds.
-func (b *Buffer) freedState() uint64 { return uint64(b.generation+1) << generationShift }
+func (b *Buffer) freedState() uint64 { return uint64(b.stamp&lastGeneration+1) << generationShift }

@@ -165,16 +165,19 @@ func TestABufferStaysSmall(t *testing.T) {
 	assert.LessOrEqual(t, reflect.TypeFor[order.Buffer]().Size(), uintptr(32))
 }
 
-// A loop reuses one tracker more often than a generation can count.
-func TestALongLoopNeitherLeaksNorRevivesABuffer(t *testing.T) {
+func TestATrackerOutOfGenerationsNeitherLeaksNorRevivesABuffer(t *testing.T) {
 	d, _, _ := open(t)
-	freed := make([]order.Buffer, 3<<16)
-	for i := range freed {
-		require.NoError(t, d.Env().Allocate(ctx, &freed[i], d.Pool(backend.DeviceOnly), nil, 64, 1))
-		if i >= 1<<16 {
-			require.ErrorIs(t, freed[i-1<<16].Check(), order.ErrFreed)
+	buffers := make([]order.Buffer, 4000)
+	for i := range buffers {
+		require.NoError(t, d.Env().Allocate(ctx, &buffers[i], d.Pool(backend.DeviceOnly), nil, 64, 1))
+		buffers[i].SkipToLastGenerations()
+		for j := max(0, i-8); j < i; j++ {
+			require.ErrorIs(t, buffers[j].Check(), order.ErrFreed)
 		}
-		require.NoError(t, freed[i].Free())
+		part := buffers[i].Slice(0, 1)
+		require.NoError(t, part.Check())
+		require.NoError(t, buffers[i].Free())
+		require.ErrorIs(t, part.Check(), order.ErrFreed)
 	}
 	assert.Zero(t, d.Pool(backend.DeviceOnly).Stats().InUse)
 }

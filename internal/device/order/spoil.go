@@ -254,7 +254,7 @@ func (b *Buffer) clearFailure() {
 
 // NoteOverwritten says that every element of the buffer has been, or will be, written with good data.
 func (b *Buffer) NoteOverwritten() {
-	if !b.isPart && b.device.env.troubled.Load() {
+	if b.stamp&isPart == 0 && b.device.env.troubled.Load() {
 		b.clearFailure()
 	}
 }

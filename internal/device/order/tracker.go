@@ -2,7 +2,6 @@ package order
 
 import (
 	"errors"
-	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -41,12 +40,15 @@ type tracker struct {
 
 const (
 	generationShift = 32
+	lastGeneration  = 1<<30 - 1
+	isPart          = 1 << 30 // in a buffer's stamp: it does not cover all that was made
+	isSlice         = 1 << 31 // in a buffer's stamp: it is freed with another
 	// One in this many new trackers is reusable. A loop soon has all that it needs, and a million buffers that are freed at
 	// once do not leave a million spares on the heap.
 	reusableOneIn = 32
 )
 
-func generationOf(state uint64) uint16 { return uint16(state >> generationShift) }
+func generationOf(state uint64) uint32 { return uint32(state >> generationShift) }
 
 func (d *Device) newTracker(kind backend.Kind) *tracker {
 	t, _ := d.spareTrackers[kind].Get().(*tracker)
@@ -76,7 +78,7 @@ func (t *tracker) release() error {
 	}
 	err := t.giveBlockBack()
 	// A generation must never come twice.
-	if t.reusable && generationOf(t.state.Load()) < math.MaxUint16 {
+	if t.reusable && generationOf(t.state.Load()) < lastGeneration {
 		t.block, t.uses, t.trouble = umpool.Block{}, t.uses[:0], nil
 		t.device.spareTrackers[t.kind].Put(t)
 	}
