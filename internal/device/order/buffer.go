@@ -90,9 +90,9 @@ func (e *Env) Allocate(ctx context.Context, b *Buffer, pool *umpool.Pool, s *Str
 	if on != nil {
 		origin = use{s, s.Mark()}
 	}
-	t := d.newTracker(kind)
-	t.start(block, origin)
-	*b = Buffer{t, block.Addr(), length, uint32(elementSize), generationOf(t.state.Load())}
+	b.tracker = d.newTracker(kind) // field by field, since assigning a whole Buffer goes through a slow copy on the stack
+	b.start(block, origin)
+	b.addr, b.length, b.elementSize, b.stamp = block.Addr(), length, uint32(elementSize), generationOf(b.state.Load())
 	return nil
 }
 
