@@ -46,8 +46,11 @@ func CheckNoPointers(element reflect.Type) error {
 
 // CheckPlacement says why such elements cannot start at addr.
 func CheckPlacement(element reflect.Type, addr uintptr) error {
-	if err := CheckNoPointers(element); err != nil || addr%uintptr(element.Align()) == 0 {
+	if err := CheckNoPointers(element); err != nil {
 		return err
 	}
-	return fmt.Errorf("the address %#x is not a multiple of %d, as these elements need", addr, element.Align())
+	if addr%uintptr(element.Align()) != 0 {
+		return fmt.Errorf("the address %#x is not a multiple of %d, as these elements need", addr, element.Align())
+	}
+	return nil
 }

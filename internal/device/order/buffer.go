@@ -19,8 +19,15 @@ type Buffer struct {
 	length int
 	// These are small, since making a Buffer on the heap takes a fifth longer once it has more than 32 bytes.
 	elementSize uint32 // Go refuses to compile a cudaenv.Buffer whose elements are too large for this
-	stamp       uint32 // the tracker's generation when the buffer was made, with isSlice and isPart above it
+	stamp       uint32 // the tracker's generation when the buffer was made, and two flags
 }
+
+// The parts of a stamp. With far fewer generations, a busy loop keeps replacing its tracker, which slows other goroutines.
+const (
+	lastGeneration = 1<<30 - 1 // also the mask of the generation's bits
+	isPart         = 1 << 30   // the buffer does not cover all that was made
+	isSlice        = 1 << 31   // the buffer is freed with another
+)
 
 // Addr returns the address of the first element.
 func (b *Buffer) Addr() uintptr { return b.addr }
@@ -51,7 +58,8 @@ func (b *Buffer) Missing() bool { return b == nil || b.tracker == nil }
 // Slice returns elements lo to hi-1, which share b's block. It panics as a Go slice would.
 func (b *Buffer) Slice(lo, hi int) Buffer {
 	part := *b
-	part.addr, part.length, part.stamp = b.addr+uintptr(lo)*uintptr(b.elementSize), len(make([]struct{}, b.length)[lo:hi]), b.stamp|isSlice
+	part.addr, part.length = b.addr+uintptr(lo)*uintptr(b.elementSize), len(make([]struct{}, b.length)[lo:hi])
+	part.stamp |= isSlice
 	if part.length < b.length {
 		part.stamp |= isPart
 	}
@@ -60,7 +68,9 @@ func (b *Buffer) Slice(lo, hi int) Buffer {
 
 // View returns all of b's memory as elements of another size, which must divide b's bytes.
 func (b *Buffer) View(elementSize int64) Buffer {
-	return Buffer{b.tracker, b.addr, int(b.Size() / elementSize), uint32(elementSize), b.stamp | isSlice}
+	view := *b
+	view.stamp, view.length, view.elementSize = b.stamp|isSlice, int(b.Size()/elementSize), uint32(elementSize)
+	return view
 }
 
 // Foreign returns a buffer over memory that other code owns.
@@ -105,6 +115,7 @@ func (e *Env) ownerOf(pool *umpool.Pool) (*Device, backend.Kind) {
 	return nil, 0
 }
 
+// whyNoOwner is apart from ownerOf so that the compiler inlines ownerOf.
 func whyNoOwner(pool *umpool.Pool) error {
 	if pool != nil {
 		if _, err := pool.Alloc(0); errors.Is(err, closed.Err) {

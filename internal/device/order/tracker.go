@@ -40,9 +40,6 @@ type tracker struct {
 
 const (
 	generationShift = 32
-	lastGeneration  = 1<<30 - 1
-	isPart          = 1 << 30 // in a buffer's stamp: it does not cover all that was made
-	isSlice         = 1 << 31 // in a buffer's stamp: it is freed with another
 	// One in this many new trackers is reusable. A loop soon has all that it needs, and a million buffers that are freed at
 	// once do not leave a million spares on the heap.
 	reusableOneIn = 32
